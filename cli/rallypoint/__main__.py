@@ -1,0 +1,3 @@
+from rallypoint.main import main
+
+main()

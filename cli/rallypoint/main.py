@@ -1,0 +1,42 @@
+"""Finds the subcommand, imports only that one, and turns its errors into one line on stderr."""
+
+import importlib
+import pkgutil
+import sys
+
+import click
+
+from rallypoint import commands
+from rallypoint_sidecar.errors import SetupError
+
+
+class LazyCommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="rallypoint")
+def rallypoint() -> None:
+    """A rendezvous service for PyTorch jobs that scales and says who is missing."""
+
+
+def main() -> None:
+    try:
+        sys.exit(rallypoint.main(prog_name="rallypoint", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        click.echo(f"rallypoint: {error.format_message()}", err=True)
+        sys.exit(error.exit_code)
+    except SetupError as error:
+        sys.exit(f"rallypoint: {error}")
+    except click.Abort:
+        sys.exit(130)

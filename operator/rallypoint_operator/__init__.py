@@ -1,0 +1,1 @@
+"""The DistributedJob operator, the injection webhook and the diagnosis they share."""

@@ -1,0 +1,1 @@
+"""The sidecar that serves the TCPStore protocol, and the shards behind it."""
