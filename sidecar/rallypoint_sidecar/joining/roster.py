@@ -1,0 +1,137 @@
+"""The roster: who has joined one attempt and what they wait for, as JSON of at most MAX_BYTES.
+
+A node is named by its sidecar's --node, normally `<role>-<index>`. Times are seconds since the epoch, on the
+clock of the node that saw the event. Any text may come from a user's program: show it as text.
+"""
+
+from typing import Literal, TypedDict
+
+MAX_BYTES = 1 << 20
+MAX_ITEMS = 8
+LONG_WAIT_SECONDS = 5.0
+
+
+class RankSet(TypedDict):
+    """`ranges` is like "0-3,9". If `truncated`, it lists only the lowest ranks; `count` is always exact."""
+
+    count: int
+    ranges: str
+    truncated: bool
+
+
+class NodeSet(TypedDict):
+    """worker-0, worker-1 and head are {"worker-": "0-1", "head": ""}. `ranges.node_names` reads it."""
+
+    count: int
+    names: dict[str, str]
+    truncated: bool
+
+
+class Arrival(TypedDict):
+    node: str
+    at: float
+
+
+class Stage(TypedDict):
+    """The nodes that have reached one stage of start-up. `slowest` has the latest first."""
+
+    nodes: NodeSet
+    first_at: float | None
+    slowest: list[Arrival]
+
+
+class Join(TypedDict):
+    """One init, which is pending until `sealed_at` is set."""
+
+    function: Literal["init_process_group", "init_rpc"]
+    port: int
+    expected: int
+    joined: int
+    missing: RankSet
+    nodes: NodeSet
+    first_at: float
+    sealed_at: float | None
+    slowest: list[Arrival]
+
+
+class Launch(TypedDict):
+    """The torchrun launchers on one port. None starts a rank until `expected` of them are there."""
+
+    port: int
+    expected: int
+    joined: int
+    nodes: NodeSet
+    first_at: float
+    complete_at: float | None
+
+
+class MembershipError(TypedDict):
+    """A refused join. `message` is the sentence that the rank raised, and it names both sides."""
+
+    kind: Literal["duplicate", "world_size", "out_of_range", "timeout"]
+    message: str
+    rank: int
+    node: str
+    at: float
+    count: int
+
+
+FindingKind = Literal[
+    "loopback_hostname",
+    "unresolvable_hostname",
+    "mixed_ip_families",
+    "unknown_interface",
+    "descriptor_limit",
+    "standalone",
+    "stepped_aside",
+]
+
+
+class Finding(TypedDict):
+    """Trouble ahead. `detail` is the first node's own sentence, with the remedy.
+
+    The two kinds about host names are listed only once the job is known to span several hosts.
+    """
+
+    kind: FindingKind
+    detail: str
+    nodes: NodeSet
+
+
+class Death(TypedDict):
+    """A rank's process ended.
+
+    "raised" is an uncaught exception, named in `detail`. "exited" is an orderly exit, with any exit code.
+    "vanished" left no word: a signal, an OOM kill, os._exit or the loss of its pod.
+    """
+
+    rank: int
+    node: str
+    at: float
+    how: Literal["raised", "exited", "vanished"]
+    detail: str
+
+
+class LongWait(TypedDict):
+    """Ranks that have waited for LONG_WAIT_SECONDS or more. `key` is the first one they lack."""
+
+    key: str
+    since: float
+    ranks: RankSet
+    nodes: NodeSet
+
+
+class Roster(TypedDict):
+    """Every list holds at most MAX_ITEMS."""
+
+    attempt: int
+    first_arrival_at: float | None  # of any launcher or rank
+    first_sealed_at: float | None
+    sidecars: Stage  # up now
+    hooks: Stage  # a Python has started with the hook
+    launches: list[Launch]
+    joins: list[Join]  # pending ones first, then the largest, then the newest
+    errors: list[MembershipError]  # the first of each kind since the last seal, oldest first
+    findings: list[Finding]
+    deaths: list[Death]  # since the last seal, earliest first
+    waits: list[LongWait]  # oldest first
