@@ -1,0 +1,107 @@
+"""Everything that the diagnosis is told about one attempt, and the look-ups that its parts share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from rallypoint_operator.diagnosis.text import plain, some
+from rallypoint_operator.diagnosis.workers import Worker
+from rallypoint_operator.worker_env import Role, node_name
+from rallypoint_sidecar.joining.ranges import node_names
+from rallypoint_sidecar.joining.roster import Join, Launch, Roster
+
+NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Observation:
+    roles: Sequence[Role]
+    workers: Sequence[Worker]
+    """Those of this attempt only."""
+    roster: Roster | None
+    """None while it cannot be read."""
+    attempt: int = 0
+    began: float | None = None
+    """When the attempt began, if that was before its first diagnosis."""
+    store_problem: str | None = None
+    """Why the store is not ready."""
+    pod_problem: str | None = None
+    """Why pods are not being created."""
+    rendezvous_timeout: float | None = None
+    uses_hook: bool = True
+    noun: str = "pod"
+    """What a worker is called."""
+
+    @property
+    def nodes(self) -> int:
+        return sum(role.nodes for role in self.roles)
+
+    @property
+    def ranks(self) -> int:
+        return sum(role.nodes * role.procs_per_node for role in self.roles)
+
+    def places(self, procs_per_node: int | None = None) -> dict[str, range]:
+        """Each node's ranks, by its name in the roster."""
+        places, first = {}, 0
+        for role in self.roles:
+            size = procs_per_node or role.procs_per_node
+            for index in range(role.nodes):
+                places[node_name(role.name, index)] = range(first, first + size)
+                first += size
+        return places
+
+    @cached_property
+    def by_node(self) -> dict[str, Worker]:
+        """Of a pod and its replacement, the replacement."""
+        return {worker.roster_name: worker for worker in sorted(self.workers, key=lambda w: w.created or 0)}
+
+    @cached_property
+    def linked(self) -> set[str]:
+        return set(node_names(self.roster["sidecars"]["nodes"])) if self.roster else set()
+
+    @cached_property
+    def hooked(self) -> set[str]:
+        if self.roster is None:
+            return set()
+        return set(node_names(self.roster["hooks"]["nodes"])) - self.nodes_with("stepped_aside")
+
+    def nodes_with(self, kind: str) -> set[str]:
+        findings = self.roster["findings"] if self.roster else ()
+        return {node for found in findings if found["kind"] == kind for node in node_names(found["nodes"])}
+
+    @cached_property
+    def held_join(self) -> Join | None:
+        joins = self.roster["joins"] if self.roster else ()
+        return next((join for join in joins if join["sealed_at"] is None and join["joined"]), None)
+
+    @cached_property
+    def held_launch(self) -> Launch | None:
+        launches = self.roster["launches"] if self.roster else ()
+        return next((one for one in launches if one["complete_at"] is None and one["joined"]), None)
+
+    @cached_property
+    def sealed_join(self) -> Join | None:
+        """The largest. One process that inits a world of its own has not started a larger job."""
+        joins = self.roster["joins"] if self.roster else ()
+        sealed = [join for join in joins if join["sealed_at"] and join["expected"] >= min(2, self.ranks)]
+        return max(sealed, key=lambda join: join["expected"], default=None)
+
+    @property
+    def held_since(self) -> float | None:
+        held = self.held_join or self.held_launch
+        return held["first_at"] if held else None
+
+    def name_of(self, node: str) -> str:
+        return plain(self.by_node[node].name if node in self.by_node else node)
+
+    def whereabouts(self, node: str) -> dict[str, str]:
+        host = self.by_node[node].host if node in self.by_node else None
+        return {"pod": self.name_of(node)} | ({"node": host} if host else {})
+
+    def introduce(self, nodes: Iterable[str]) -> str:
+        """'pod a on node x', or '5 pods (a on x, b on y, c on z and 2 more)'."""
+        nodes = list(nodes)
+        shown = [self.whereabouts(node) for node in nodes[:NAMES_SHOWN]]
+        if len(nodes) == 1:
+            return f"{self.noun} {' on node '.join(shown[0].values())}"
+        return f"{len(nodes)} {self.noun}s ({some([' on '.join(one.values()) for one in shown], len(nodes))})"

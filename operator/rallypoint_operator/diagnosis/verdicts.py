@@ -1,0 +1,92 @@
+"""What ends an attempt although no worker need have failed, and whether the hook is at work."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rallypoint_operator.diagnosis.causes import lacks_hook
+from rallypoint_operator.diagnosis.failures import failure_record
+from rallypoint_operator.diagnosis.observation import Observation
+from rallypoint_operator.diagnosis.text import plain
+from rallypoint_operator.diagnosis.workers import Cause
+
+RENDEZVOUS_TIMEOUT = "RendezvousTimeout"
+MEMBERSHIP_REASONS = {
+    "duplicate": "DuplicateRank",
+    "world_size": "WorldSizeMismatch",
+    "out_of_range": "RankOutOfRange",
+}
+# A shell script may run for a while before it starts Python.
+STOCK_GRACE_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`holds` is None while it is too early to tell."""
+
+    holds: bool | None
+    reason: str
+    message: str
+
+
+def membership_error(seen: Observation) -> dict[str, Any] | None:
+    for error in seen.roster["errors"] if seen.roster else ():
+        if reason := MEMBERSHIP_REASONS.get(error["kind"]):
+            message = f"{plain(error['message'], 400)} (found in {seen.introduce([error['node']])})"
+            return failure_record(seen, reason, message, error["at"], error["node"], error["rank"])
+    return None
+
+
+def split_by_hook(seen: Observation, now: float) -> dict[str, Any] | None:
+    """Some ranks wait here while others are known to use PyTorch's own store, so they can never meet.
+
+    That a pod has not loaded the hook is no proof by itself: it may not have started Python yet.
+    """
+    if seen.held_since is None:
+        return None
+    unhooked = sorted(seen.nodes_with("stepped_aside") & seen.by_node.keys())
+    if not unhooked and seen.nodes_with("stock_client"):
+        unhooked = [node for node in seen.by_node if lacks_hook(seen, node, now)]
+    if not unhooked:
+        return None
+    message = f"the hook is not active in {seen.introduce(unhooked)}, so its ranks can never meet the others"
+    return failure_record(seen, Cause.HOOK_NOT_LOADED.value, message, now, unhooked[0])
+
+
+def timed_out(seen: Observation, status: Mapping[str, Any], at: float) -> dict[str, Any]:
+    """Blames the rank that `status` shows as missing, not those that waited for it."""
+    record = failure_record(seen, RENDEZVOUS_TIMEOUT, status["message"], at)
+    for group in status.get("missing", ())[:1]:
+        record["rank"] = int(group["ranks"].partition(",")[0].partition("-")[0])
+        record |= group["pods"][0] if group.get("pods") else {}
+    return record
+
+
+def given_up(seen: Observation, previous: Mapping[str, Any]) -> dict[str, Any] | None:
+    """A rank's own timeout ended its wait. The last status still shows whom it was waiting for."""
+    for error in seen.roster["errors"] if seen.roster else ():
+        exits = [worker.failure.at for worker in seen.workers if worker.failure]
+        if error["kind"] == "timeout" and exits and error["at"] <= min(exits):
+            watched = previous.get("missing") and previous.get("ranks", {}).get("joined")
+            return timed_out(
+                seen, previous if watched else {"message": plain(error["message"], 400)}, error["at"]
+            )
+    return None
+
+
+def hook_condition(seen: Observation, now: float) -> Condition:
+    if not seen.uses_hook:
+        return Condition(False, "NotUsed", "connect is Environment, so ranks cannot be told apart")
+    if seen.roster is None:
+        return Condition(None, "Waiting", "the store has not reported yet")
+    if seen.hooked:
+        if seen.held_since and (lacking := [node for node in seen.by_node if lacks_hook(seen, node, now)]):
+            return Condition(False, "PartlyLoaded", f"the hook is not loaded in {seen.introduce(lacking)}")
+        return Condition(True, "Loaded", "the hook is loaded")
+    long_up = [
+        w for w in seen.workers if w.succeeded or (w.started and now - w.started > STOCK_GRACE_SECONDS)
+    ]
+    if seen.nodes and len(long_up) >= seen.nodes:
+        message = f"no {seen.noun} has loaded the hook, so the job runs on PyTorch's own store"
+        return Condition(False, "NotLoaded", message)
+    return Condition(None, "Waiting", "no Python has started yet")

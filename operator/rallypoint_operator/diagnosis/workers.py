@@ -1,0 +1,62 @@
+"""What is known about a worker from outside: a pod's state, or a local node's under `rallypoint run`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from rallypoint_operator.worker_env import node_name
+
+
+class Cause(StrEnum):
+    """Why a rank is missing, the most telling first."""
+
+    OOM_KILLED = "OOMKilled"
+    CRASHED = "Crashed"
+    DISRUPTED = "Disrupted"
+    UNSCHEDULABLE = "Unschedulable"
+    IMAGE_PULL = "ImagePull"
+    CANNOT_START = "CannotStart"
+    EXITED = "Exited"
+    STORE_UNREACHABLE = "StoreUnreachable"
+    HOOK_NOT_LOADED = "HookNotLoaded"
+    NO_SUCH_RANK = "NoSuchRank"
+    NO_POD = "NoPod"
+    NOT_SCHEDULED = "NotScheduled"
+    STARTING = "Starting"
+    NOT_IN_INIT = "NotInInit"
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    """How a worker ended. As in a shell, signal N is code 128 + N. A pod that was taken away has no code."""
+
+    at: float
+    code: int | None
+    cause: Cause = Cause.CRASHED
+    last_words: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    name: str
+    """The name that users know it by."""
+    role: str
+    index: int
+    host: str | None = None
+    created: float | None = None
+    scheduled: float | None = None
+    started: float | None = None
+    obstacle: Cause | None = None
+    """What keeps its program from running or from reaching the store right now."""
+    detail: str = ""
+    failure: Exit | None = None
+    """Its earliest failure that is still on record, even if the container has restarted since."""
+    restarted: bool = False
+    succeeded: bool = False
+
+    @property
+    def roster_name(self) -> str:
+        return node_name(self.role, self.index)
+
+    @property
+    def failed(self) -> bool:
+        return self.failure is not None and not self.restarted
