@@ -12,11 +12,9 @@ import sys
 from typing import Any, Callable, Iterator
 
 from . import rpc_descriptors, rpc_hosts
+from .names import RPC_CHANNELS, RPC_MAX_CONCURRENT_DIALS, RPC_TRANSPORTS
 from .rpc_pacing import Turnstile
 
-TRANSPORTS = "RALLYPOINT_RPC_TRANSPORTS"
-CHANNELS = "RALLYPOINT_RPC_CHANNELS"
-MAX_CONCURRENT_DIALS = "RALLYPOINT_RPC_MAX_CONCURRENT_DIALS"
 DEFAULT_CONCURRENT_DIALS = 16
 
 _INTERNALS = (
@@ -70,9 +68,9 @@ def names_in(variable: str) -> list[str] | None:
 
 
 def concurrent_dials() -> int:
-    text = os.environ.get(MAX_CONCURRENT_DIALS, "").strip() or str(DEFAULT_CONCURRENT_DIALS)
+    text = os.environ.get(RPC_MAX_CONCURRENT_DIALS, "").strip() or str(DEFAULT_CONCURRENT_DIALS)
     if not text.isdecimal() or int(text) < 1:
-        raise ValueError(f"{MAX_CONCURRENT_DIALS} must be a whole number of 1 or more, not {text!r}")
+        raise ValueError(f"{RPC_MAX_CONCURRENT_DIALS} must be a whole number of 1 or more, not {text!r}")
     return int(text)
 
 
@@ -82,7 +80,7 @@ def _apply_defaults(options_class: Any) -> None:
 
     @functools.wraps(construct)
     def construct_with_defaults(self: Any, *args: Any, **kwargs: Any) -> None:
-        for argument, variable in (("_transports", TRANSPORTS), ("_channels", CHANNELS)):
+        for argument, variable in (("_transports", RPC_TRANSPORTS), ("_channels", RPC_CHANNELS)):
             if kwargs.get(argument) is None:
                 kwargs[argument] = names_in(variable)
         construct(self, *args, **kwargs)
