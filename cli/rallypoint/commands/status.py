@@ -1,0 +1,84 @@
+import json
+import time
+from collections.abc import Iterator, Sequence
+
+import click
+from rich.console import Console
+from rich.live import Live
+
+from rallypoint.status.source import NotFoundError, Source, Target, UnreachableError
+from rallypoint.status.view import Job, one_line, overview
+from rallypoint_sidecar.errors import SetupError
+
+_POLL_SECONDS = 1.0
+_OUTAGE_SECONDS = 60.0
+_UNWRAPPED = 4096
+
+
+@click.command("status")
+@click.argument("target", metavar="JOB", type=Target.parse)
+@click.option("-n", "--namespace", help="The job's namespace. By default, that of the context.")
+@click.option("--context", help="The kubeconfig context to use.")
+@click.option("--kubeconfig", help="The kubeconfig file. By default, $KUBECONFIG or ~/.kube/config.")
+@click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="The format.")
+@click.option("-w", "--watch", is_flag=True, help="Follow the job until it ends. Exits with 1 if it fails.")
+def command(
+    target: Target,
+    namespace: str | None,
+    context: str | None,
+    kubeconfig: str | None,
+    output: str,
+    watch: bool,
+) -> int:
+    """Show which ranks of a job are missing, and why.
+
+    JOB is a DistributedJob's name, or KIND/NAME for a workload whose pods are injected: job/NAME,
+    statefulset/NAME, jobset/NAME and so on.
+    """
+    source, console = Source(kubeconfig, context, namespace), Console()
+    jobs: Sequence[Job] = source.read(target)
+    updates = _updates(source, target, jobs) if watch else iter([jobs])
+    if output == "json":
+        for jobs in updates:
+            click.echo("\n".join(json.dumps(job, indent=None if watch else 2) for job in jobs))
+    elif not watch:
+        _print(console, jobs)
+    elif console.is_terminal:
+        with Live(console=console, auto_refresh=False) as live:
+            for jobs in updates:
+                live.update(overview(jobs), refresh=True)
+    else:
+        shown = None
+        for jobs in updates:
+            if (lines := "\n".join(map(one_line, jobs))) != shown:
+                click.echo(shown := lines)
+    return int(watch and any(job.get("phase") == "Failed" for job in jobs))
+
+
+def _print(console: Console, jobs: Sequence[Job]) -> None:
+    if console.is_terminal:
+        console.print(overview(jobs))
+        return
+    # A pipe gets whole lines, so that they can be searched.
+    console.width = _UNWRAPPED
+    with console.capture() as captured:
+        console.print(overview(jobs))
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _updates(source: Source, target: Target, jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
+    yield jobs
+    answered_at = time.monotonic()
+    while not all(job.get("phase") in ("Succeeded", "Failed") for job in jobs):
+        time.sleep(_POLL_SECONDS)
+        try:
+            latest = source.read(target)
+        except NotFoundError:
+            raise SetupError(f"{target.name} was deleted") from None
+        except UnreachableError:
+            if time.monotonic() - answered_at > _OUTAGE_SECONDS:
+                raise
+            continue
+        answered_at = time.monotonic()
+        if latest != jobs:
+            yield (jobs := latest)

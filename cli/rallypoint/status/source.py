@@ -1,0 +1,132 @@
+"""Reads a job's status from the API server that kubectl would use."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import urllib3
+import yaml
+from kubernetes import client, config
+
+from rallypoint_operator.diagnosis.text import plain
+from rallypoint_sidecar.errors import SetupError
+
+DISTRIBUTED_JOB = "distributedjob"
+_SHORT_NAMES = {
+    "djob": DISTRIBUTED_JOB,
+    "sts": "statefulset",
+    "lws": "leaderworkerset",
+    "vcjob": "job",
+    "vj": "job",
+}
+_TIMEOUT_SECONDS = 10
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class UnreachableError(SetupError):
+    """The API server did not answer, and may yet."""
+
+
+class NotFoundError(SetupError):
+    pass
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        """NAME or KIND/NAME, with the kind spelt in any of kubectl's ways, as in `jobs.batch/NAME`."""
+        spelt, slash, name = text.strip().rpartition("/")
+        if not name or (slash and not spelt) or "/" in spelt:
+            raise ValueError(f"{text!r} is neither NAME nor KIND/NAME")
+        kind = spelt.partition(".")[0].lower() or DISTRIBUTED_JOB
+        kind = kind if kind in _SHORT_NAMES else kind.removesuffix("s")
+        return cls(_SHORT_NAMES.get(kind, kind), name)
+
+
+class Source:
+    def __init__(self, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
+        settings = client.Configuration()
+        default_namespace = _configure(settings, kubeconfig, context)
+        settings.retries = 0
+        self._api = client.ApiClient(settings)
+        self._namespace = namespace or default_namespace
+
+    def read(self, target: Target) -> list[dict[str, Any]]:
+        """The status of each gang of the target, with its kind, namespace and name."""
+        try:
+            found = (
+                self._distributed_job(target) if target.kind == DISTRIBUTED_JOB else self._injected(target)
+            )
+        except client.ApiException as error:
+            raise self._refusal(target, error) from error
+        except urllib3.exceptions.HTTPError as error:
+            reason = plain(str(getattr(error, "reason", error)))
+            raise UnreachableError(f"cannot reach {self._api.configuration.host}: {reason}") from error
+        return [
+            {"kind": kind, "namespace": self._namespace, "name": name, **status}
+            for kind, name, status in found
+        ]
+
+    def _distributed_job(self, target: Target) -> list[tuple[str, str, dict[str, Any]]]:
+        job = client.CustomObjectsApi(self._api).get_namespaced_custom_object(
+            "rallypoint.dev", "v1alpha1", self._namespace, "distributedjobs", target.name,
+            _request_timeout=_TIMEOUT_SECONDS,
+        )  # fmt: skip
+        return [(job["kind"], target.name, job.get("status") or {})]
+
+    def _injected(self, target: Target) -> list[tuple[str, str, dict[str, Any]]]:
+        records = client.CoreV1Api(self._api).list_namespaced_config_map(
+            self._namespace,
+            label_selector="rallypoint.dev/component=status",
+            _request_timeout=_TIMEOUT_SECONDS,
+        )
+        found = []
+        for record in records.items:
+            kind, _, name = (record.metadata.annotations or {}).get("rallypoint.dev/owner", "").partition("/")
+            if Target(kind.lower(), name) == target:
+                found.append((kind, name, json.loads((record.data or {}).get("status.json", "{}"))))
+        if not found:
+            raise NotFoundError(
+                f"no status for {plain(target.kind)}/{plain(target.name)} in namespace {self._namespace}: "
+                'it must exist, and its pods must carry the label rallypoint.dev/inject: "true"'
+            )
+        return found
+
+    def _refusal(self, target: Target, error: Any) -> SetupError:
+        try:
+            message = plain(json.loads(error.body)["message"], 500)
+        except (ValueError, TypeError, KeyError):
+            if error.status == 404:
+                return SetupError("this cluster does not know DistributedJobs: is Rallypoint installed?")
+            message = plain(str(error.reason))
+        if error.status == 404:
+            return NotFoundError(
+                f"no DistributedJob {plain(target.name)} in namespace {self._namespace} "
+                "(for another kind of job, use KIND/NAME)"
+            )
+        passing = not error.status or error.status == 429 or error.status >= 500
+        return (UnreachableError if passing else SetupError)(f"{self._api.configuration.host}: {message}")
+
+
+def _configure(settings: Any, kubeconfig: str | None, context: str | None) -> str:
+    """Fills in the server and the credentials, and returns the default namespace."""
+    chosen = kubeconfig or os.environ.get("KUBECONFIG")
+    paths = chosen or os.path.expanduser("~/.kube/config")
+    try:
+        if not (chosen or context or os.path.exists(paths)) and _OWN_NAMESPACE.exists():
+            config.load_incluster_config(settings)
+            return _OWN_NAMESPACE.read_text()
+        merged = config.kube_config.KubeConfigMerger(paths).config
+        if merged is None:
+            raise SetupError(f"no kubeconfig at {paths}")
+        loader = config.kube_config.KubeConfigLoader(merged, active_context=context, config_base_path=None)
+        loader.load_and_set(settings)
+        return str(loader.current_context["context"].get("namespace") or "default")
+    except (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError) as error:
+        raise SetupError(f"cannot use the kubeconfig {paths}: {plain(str(error))}") from error

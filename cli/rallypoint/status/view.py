@@ -1,0 +1,88 @@
+"""Lays a job's status out for a terminal. Every cell goes through `_text`, so users' text stays text."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rallypoint_operator.diagnosis.report import MESSAGE_LIMIT
+from rallypoint_operator.diagnosis.text import plain
+
+Job: TypeAlias = Mapping[str, Any]
+
+_BAR_WIDTH = 24
+_PHASE_STYLES = {"Running": "green", "Succeeded": "green", "Failed": "red", "Restarting": "yellow"}
+_NO_STATUS = "the operator has not written a status yet: is it running, and does it watch this namespace?"
+# The conditions that are worth a line when they are false.
+_SHOULD_HOLD = ("StoreReady", "StoreTuned", "HookActive")
+
+
+def overview(jobs: Sequence[Job]) -> RenderableType:
+    sections = [section for job in jobs for section in _sections(job)]
+    return Group(*[part for section in sections for part in (Text(), section)][1:])
+
+
+def one_line(job: Job) -> str:
+    parts = [job.get("phase", "Unknown"), _progress(job), job.get("message", _NO_STATUS)]
+    return "  ".join(plain(part, MESSAGE_LIMIT) for part in parts if part)
+
+
+def _text(value: object, style: str = "") -> Text:
+    return Text(plain(str(value), MESSAGE_LIMIT), style)
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    table = Table(box=None, pad_edge=False, show_header=any(headers))
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else _text(cell) for cell in row))
+    return table
+
+
+def _progress(job: Job) -> str:
+    ranks = job.get("ranks") or {}
+    if "joined" not in ranks or not ranks.get("expected"):
+        return ""
+    filled = _BAR_WIDTH * ranks["joined"] // ranks["expected"]
+    return f"[{'#' * filled}{'.' * (_BAR_WIDTH - filled)}] {ranks['joined']}/{ranks['expected']} joined"
+
+
+def _sections(job: Job) -> Iterator[Table]:
+    yield _table(["", ""], _summary(job))
+    if groups := job.get("missing"):
+        rows = [(group["ranks"], group["cause"], group["message"]) for group in groups]
+        yield _table(["MISSING", "CAUSE", "DETAIL"], rows)
+    if findings := job.get("findings"):
+        yield _table(["FINDING", "DETAIL"], [(found["kind"], found["message"]) for found in findings])
+    if waits := job.get("waits"):
+        rows_of_waits = [(wait["key"], wait["waiting"], wait["since"], wait["writer"]) for wait in waits]
+        yield _table(["AWAITED KEY", "WAITING", "SINCE", "WRITER"], rows_of_waits)
+    if stages := list(_stages(job)):
+        yield _table(["ATTEMPT", "STAGE", "AFTER", "SLOWEST"], stages)
+
+
+def _summary(job: Job) -> Iterator[tuple[str, object]]:
+    phase = job.get("phase", "Unknown")
+    yield "Job", f"{job['kind']} {job['namespace']}/{job['name']}"
+    yield "Phase", _text(f"{phase} (attempt {job.get('attempt', 0)})", _PHASE_STYLES.get(phase, ""))
+    if progress := _progress(job):
+        yield "Ranks", progress
+    yield "Message", job.get("message", _NO_STATUS)
+    if failure := job.get("firstFailure"):
+        when = f"attempt {failure['attempt']}, {failure['time']}"
+        yield "First failure", _text(f"{failure['reason']}: {failure['message']} ({when})", "red")
+    for condition in job.get("conditions", ()):
+        if condition["type"] in _SHOULD_HOLD and condition["status"] == "False":
+            yield condition["type"], f"False: {condition.get('message') or condition.get('reason')}"
+
+
+def _stages(job: Job) -> Iterator[Sequence[object]]:
+    for entry in job.get("timeline", ()):
+        for stage in entry.get("stages", ()):
+            slowest = ", ".join(f"{one['pod']} ({one['seconds']:g} s)" for one in stage.get("slowest", ()))
+            yield entry["attempt"], stage["name"], f"{stage['seconds']:g} s", slowest
+        if "failure" in entry:
+            yield entry["attempt"], "Failed", "", entry["failure"]
