@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-STEP = "2026-03-01T10:00:00.123Z [rank{0}]: epoch 3 step {0} loss 0.{0} lr 3.0e-4 tokens/s 51234 grad_norm 1.02\n"
+STEP = "2026-03-01T10:00:00.123Z [rank{0}]: epoch 3 step {0} loss 0.{0} lr 3.0e-4 tokens/s 51234 norm 1.02\n"
 ECHO = "[rank{0}]: RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [10.0.0.2]:{0}.\n"
 CAUSE = "DistStoreError: Timed out after 901 seconds waiting for clients. 61/64 clients joined.\n"
 READ_LINES = "import sys\nfor line in open(sys.argv[1], errors='replace'): pass"

@@ -1,0 +1,86 @@
+# Cases for `promtool test rules`. In each, the job "sick" must alert, and the others must not.
+rule_files: [../../charts/rallypoint/alerts/rules.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'rallypoint_job_ranks{namespace="ml", rallypoint_dev_job="sick", state="missing"}', values: 8x10}
+      - {series: 'rallypoint_job_ranks{namespace="ml", rallypoint_dev_job="sick", state="joined"}', values: 504x10}
+      - {series: 'rallypoint_job_ranks{namespace="ml", rallypoint_dev_job="queued", state="missing"}', values: 512x10}
+      - {series: 'rallypoint_job_ranks{namespace="ml", rallypoint_dev_job="queued", state="joined"}', values: 0x10}
+      - {series: 'rallypoint_job_ranks{namespace="ml", rallypoint_dev_job="slow", state="missing"}', values: 4 4 4 4 0x6}
+      - {series: 'rallypoint_job_ranks{namespace="ml", rallypoint_dev_job="slow", state="joined"}', values: 4 4 4 4 8x6}
+    alert_rule_test:
+      - {alertname: RallypointRendezvousStalled, eval_time: 4m}
+      - alertname: RallypointRendezvousStalled
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {namespace: ml, rallypoint_dev_job: sick, severity: warning}
+            exp_annotations:
+              summary: ml/sick has waited 5 minutes for 8 ranks.
+              runbook: docs/troubleshooting.md#rallypointrendezvousstalled
+  - interval: 1m
+    input_series:
+      - {series: 'rallypoint_shard_listen_overflows_total{namespace="ml", rallypoint_dev_job="sick"}', values: 0 0 0 40x12}
+      - {series: 'rallypoint_shard_listen_overflows_total{namespace="ml", rallypoint_dev_job="well"}', values: 7x15}
+    alert_rule_test:
+      - alertname: RallypointListenOverflows
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {namespace: ml, rallypoint_dev_job: sick, severity: warning}
+            exp_annotations:
+              summary: The shards of ml/sick are dropping new connections.
+              runbook: docs/troubleshooting.md#rallypointlistenoverflows
+      - {alertname: RallypointListenOverflows, eval_time: 12m}
+  - interval: 1m
+    input_series:
+      - {series: 'rallypoint_shard_up{namespace="ml", rallypoint_dev_job="sick", pod="0"}', values: 1x6}
+      - {series: 'rallypoint_shard_up{namespace="ml", rallypoint_dev_job="sick", pod="1"}', values: 1 0x5}
+      - {series: 'rallypoint_job_store_ready{namespace="podless", rallypoint_dev_job="sick"}', values: 1 0x5}
+      - {series: 'rallypoint_job_phase_seconds{namespace="podless", rallypoint_dev_job="sick", phase="Running"}', values: 0+60x6}
+      - {series: 'rallypoint_job_store_ready{namespace="ml", rallypoint_dev_job="new"}', values: 0x6}
+      - {series: 'rallypoint_job_phase_seconds{namespace="ml", rallypoint_dev_job="new", phase="Pending"}', values: 0+60x6}
+    alert_rule_test:
+      - {alertname: RallypointShardDown, eval_time: 2m}
+      - alertname: RallypointShardDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {namespace: ml, rallypoint_dev_job: sick, severity: critical}
+            exp_annotations:
+              summary: A shard of ml/sick has been down for 2 minutes.
+              runbook: docs/troubleshooting.md#rallypointsharddown
+          - exp_labels: {namespace: podless, rallypoint_dev_job: sick, severity: critical}
+            exp_annotations:
+              summary: A shard of podless/sick has been down for 2 minutes.
+              runbook: docs/troubleshooting.md#rallypointsharddown
+  - interval: 1m
+    input_series:
+      - {series: 'rallypoint_sidecar_requests_total{namespace="ml", rallypoint_dev_job="sick", op="wait"}', values: 0+100x12}
+      - {series: 'rallypoint_sidecar_errors_total{namespace="ml", rallypoint_dev_job="sick", kind="store"}', values: 0+25x12}
+      - {series: 'rallypoint_sidecar_errors_total{namespace="ml", rallypoint_dev_job="sick", kind="network"}', values: 0x12}
+      - {series: 'rallypoint_sidecar_requests_total{namespace="ml", rallypoint_dev_job="well", op="wait"}', values: 0+100x12}
+      - {series: 'rallypoint_sidecar_errors_total{namespace="ml", rallypoint_dev_job="well", kind="store"}', values: 0+1x12}
+    alert_rule_test:
+      - {alertname: RallypointErrorRate, eval_time: 4m}
+      - alertname: RallypointErrorRate
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {namespace: ml, rallypoint_dev_job: sick, kind: store, severity: warning}
+            exp_annotations:
+              summary: 25% of the store requests of ml/sick end in store errors.
+              runbook: docs/troubleshooting.md#rallypointerrorrate
+  - interval: 5m
+    input_series:
+      - {series: 'rallypoint_job_restarts_total{namespace="ml", rallypoint_dev_job="sick", cause="a", pod="old"}', values: 0 1 stale}
+      - {series: 'rallypoint_job_restarts_total{namespace="ml", rallypoint_dev_job="sick", cause="a", pod="new"}', values: _ _ 2x12}
+      - {series: 'rallypoint_job_restarts_total{namespace="ml", rallypoint_dev_job="sick", cause="b", pod="new"}', values: _ _ 0 1x11}
+      - {series: 'rallypoint_job_restarts_total{namespace="ml", rallypoint_dev_job="well", cause="a"}', values: 9 9 10x12}
+    alert_rule_test:
+      - {alertname: RallypointRestartLoop, eval_time: 10m}
+      - alertname: RallypointRestartLoop
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {namespace: ml, rallypoint_dev_job: sick, severity: warning}
+            exp_annotations:
+              summary: ml/sick has restarted 3 times in 30 minutes.
+              runbook: docs/troubleshooting.md#rallypointrestartloop
+      - {alertname: RallypointRestartLoop, eval_time: 60m}
