@@ -49,6 +49,7 @@ class Join(TypedDict):
     joined: int
     missing: RankSet
     nodes: NodeSet
+    short_nodes: NodeSet  # those with fewer ranks than the fullest node
     first_at: float
     sealed_at: float | None
     slowest: list[Arrival]
@@ -79,18 +80,20 @@ class MembershipError(TypedDict):
 FindingKind = Literal[
     "loopback_hostname",
     "unresolvable_hostname",
+    "loopback_address",
     "mixed_ip_families",
     "unknown_interface",
     "descriptor_limit",
     "standalone",
     "stepped_aside",
+    "stock_client",
 ]
 
 
 class Finding(TypedDict):
     """Trouble ahead. `detail` is the first node's own sentence, with the remedy.
 
-    The two kinds about host names are listed only once the job is known to span several hosts.
+    The first three kinds are listed only once the job is known to span several hosts.
     """
 
     kind: FindingKind
@@ -133,5 +136,5 @@ class Roster(TypedDict):
     joins: list[Join]  # pending ones first, then the largest, then the newest
     errors: list[MembershipError]  # the first of each kind since the last seal, oldest first
     findings: list[Finding]
-    deaths: list[Death]  # since the last seal, earliest first
+    deaths: list[Death]  # since the last seal, earliest first; MAX_ITEMS for each `how`
     waits: list[LongWait]  # oldest first

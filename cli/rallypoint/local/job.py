@@ -1,0 +1,73 @@
+"""One local job from start to end: the store, the nodes, the watch, and the clearing up."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from rallypoint.local.children import Child, Children
+from rallypoint.local.store import LOOPBACK, LocalStore, Service
+from rallypoint.local.watch import Watch
+from rallypoint_operator.worker_env import Gang, Role, node_name, process_environment, worker_variables
+
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    command: Sequence[str]
+    nodes: int
+    procs_per_node: int
+    shards: int
+    rendezvous_timeout: float
+    connect: Literal["Hook", "Environment"]
+
+
+def run_job(settings: JobSettings) -> int:
+    """The exit code."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rallypoint-")))
+        children = stack.enter_context(Children())
+        store = LocalStore(children, folder, stack)
+        role = Role("node", settings.nodes, settings.procs_per_node)
+        gang = Gang([role], LOOPBACK, store.reserve_port(), settings.connect)
+        store.start([node_name(role.name, index) for index in range(role.nodes)], settings.shards)
+        nodes: list[Child] = []
+        stack.callback(children.stop, nodes)
+        while len(nodes) < role.nodes and not children.signals:
+            environment = _environment(gang, len(nodes), store.sidecar_of(len(nodes)), folder)
+            nodes.append(children.start_node(settings.command, environment, f"[node {len(nodes)}] "))
+        return _supervise(children, store, nodes, Watch(gang, nodes, settings.rendezvous_timeout))
+
+
+def _environment(gang: Gang, index: int, sidecar: Service, folder: Path) -> dict[str, str]:
+    if gang.connect == "Environment":
+        gang = replace(gang, master_port=sidecar.port)
+    # Into a pipe, Python would hold its output back. And torchrun would leave a folder behind in /tmp.
+    defaults = {"PYTHONUNBUFFERED": "1", "PET_LOG_DIR": str(folder / f"torchrun-{index}")}
+    variables = worker_variables(gang, gang.roles[0], index, str(sidecar.folder))
+    return process_environment({**defaults, **os.environ}, variables)
+
+
+def _supervise(children: Children, store: LocalStore, nodes: list[Child], watch: Watch) -> int:
+    next_poll, ended = 0.0, 0
+    while not children.signals:
+        store.check()
+        now_ended = sum(node.code is not None for node in nodes)
+        if now_ended > ended or time.monotonic() >= next_poll:
+            next_poll, ended = time.monotonic() + _POLL_SECONDS, now_ended
+            step = watch.step(store.roster(), time.time())
+            if step.lines:
+                children.wait(0)  # what the nodes said first comes first
+            for line in step.lines:
+                click.echo(f"rallypoint: {line}", err=True)
+            if step.exit_code is not None:
+                return step.exit_code
+        children.wait(max(next_poll - time.monotonic(), 0))
+    return 128 + children.signals[0]

@@ -1,0 +1,83 @@
+"""Decides what to say about a running local job, and when and how it ends. The words are the diagnosis's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rallypoint.local.children import Child
+from rallypoint_operator.diagnosis import Diagnosis, Exit, Observation, Worker, diagnose
+from rallypoint_operator.worker_env import Gang
+from rallypoint_sidecar.joining.roster import Roster
+
+_STALL_SECONDS = 5.0
+# A victim can be gone before the node that failed first has finished dying.
+_CULPRIT_SECONDS = 5.0
+
+
+@dataclass
+class Step:
+    lines: list[str] = field(default_factory=list)
+    exit_code: int | None = None
+
+
+class Watch:
+    def __init__(self, gang: Gang, nodes: Sequence[Child], rendezvous_timeout: float) -> None:
+        self._gang, self._nodes, self._timeout = gang, nodes, rendezvous_timeout
+        self._status: dict[str, Any] = {}
+        self._said: set[str] = set()
+        self._progress = ""
+        self._progress_at = 0.0
+
+    def step(self, roster: Roster | None, now: float) -> Step:
+        seen = Observation(
+            self._gang.roles,
+            [self._worker(index, node) for index, node in enumerate(self._nodes)],
+            roster,
+            began=self._nodes[0].started_at,
+            rendezvous_timeout=self._timeout,
+            uses_hook=self._gang.connect == "Hook",
+            noun="node",
+        )
+        diagnosis = diagnose(seen, self._status, now)
+        self._status = diagnosis.status
+        if diagnosis.verdict:
+            return Step([diagnosis.verdict["message"]], 1)
+        if failed := sorted((node for node in self._nodes if node.code), key=lambda node: node.ended_at or 0):
+            return self._failure(diagnosis, failed[0], now)
+        if all(node.code == 0 for node in self._nodes):
+            return Step(exit_code=0)
+        return Step(self._news(diagnosis, seen.held_since, now))
+
+    def _failure(self, diagnosis: Diagnosis, first: Child, now: float) -> Step:
+        failure = diagnosis.failure or {}
+        culprit = self._nodes[int(failure["pod"])] if failure.get("pod", "").isdecimal() else first
+        unsure = culprit.code is None or failure.get("reason") == "LostPeer"
+        running = any(node.code is None for node in self._nodes)
+        if unsure and running and now - (first.ended_at or now) < _CULPRIT_SECONDS:
+            return Step()
+        return Step([failure.get("message") or diagnosis.status["message"]], culprit.code or first.code)
+
+    def _news(self, diagnosis: Diagnosis, held_since: float | None, now: float) -> list[str]:
+        warnings = [found["message"] for found in diagnosis.status.get("findings", ())]
+        lines = [warning for warning in warnings if warning not in self._said]
+        self._said.update(lines)
+        stalled = (held_since and now - held_since >= _STALL_SECONDS) or diagnosis.status.get("waits")
+        message = diagnosis.status["message"]
+        due = now - self._progress_at >= _STALL_SECONDS if stalled else self._progress and diagnosis.running
+        if due and message != self._progress:
+            lines.append(message)
+            self._progress, self._progress_at = message if stalled else "", now
+        return lines
+
+    def _worker(self, index: int, node: Child) -> Worker:
+        at = node.started_at
+        return Worker(
+            name=str(index),
+            role=self._gang.roles[0].name,
+            index=index,
+            created=at,
+            scheduled=at,
+            started=at,
+            failure=Exit(node.ended_at, node.code) if node.code and node.ended_at else None,
+            succeeded=node.code == 0,
+        )

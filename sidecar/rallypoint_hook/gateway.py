@@ -1,0 +1,176 @@
+"""Talks to the sidecar over the Unix socket in the hook's folder.
+
+One connection, the lifeline, stays open to show that this process lives. Each request has one of its own.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from typing import Any, Callable
+
+from . import names
+
+_RETRY_INTERVAL = 0.2
+_FIRST_CHECK, _LAST_CHECK = 0.5, 5.0
+_VERDICT_GRACE = 10.0
+_MAX_DETAIL = 500
+_HOOK_DIR = os.environ.get(names.HOOK_DIR, "")  # in case the program clears its environment
+
+
+class Refused(Exception):
+    """There will be no store. The message says why."""
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.token = os.urandom(6).hex()
+        self.family = os.environ.get(names.FAMILY, self.token)
+        self.lock = threading.RLock()
+        self.lifeline: socket.socket | None = None
+        self.sockets: set[socket.socket] = set()
+
+
+_process = _Process()
+_warned: set[str] = set()
+
+
+def ask(request: dict[str, Any], timeout: float, moot: Callable[[], bool]) -> dict[str, Any] | None:
+    """The sidecar's grant, or None as soon as `moot` says that the request should not have been made."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            _tell({"op": "hello"})
+            connection = _connect()
+            try:
+                connection.sendall(_line(request), socket.MSG_NOSIGNAL)
+                reply = _await_reply(connection, deadline, moot)
+            finally:
+                _close(connection)
+        except OSError as error:  # a sidecar that restarts is back within seconds
+            if time.monotonic() >= deadline:
+                raise Refused(f"timed out: the sidecar does not answer at {_path()} ({error})") from None
+            time.sleep(_RETRY_INTERVAL)
+            continue
+        if reply is not None and "error" in reply:
+            raise Refused(reply["error"])
+        return reply
+
+
+def mark_descendants() -> None:
+    os.environ[names.FAMILY] = _process.family
+
+
+def report(kind: str, detail: str) -> None:
+    """Put a fact in the roster, if the sidecar is there."""
+    with contextlib.suppress(OSError):
+        _tell({"op": "fact", "kind": kind, "detail": detail[:_MAX_DETAIL]})
+
+
+def warn(kind: str, detail: str) -> None:
+    if detail not in _warned:
+        _warned.add(detail)
+        sys.stderr.write(f"rallypoint: {detail}\n")
+        report(kind, detail)
+
+
+def log(detail: str) -> None:
+    if os.environ.get(names.LOG, "0") != "0":
+        sys.stderr.write(f"rallypoint: {detail}\n")
+    with contextlib.suppress(OSError):
+        _tell({"op": "log", "detail": detail[:_MAX_DETAIL]})
+
+
+def _await_reply(
+    connection: socket.socket, deadline: float, moot: Callable[[], bool]
+) -> dict[str, Any] | None:
+    interval, expired, received = _FIRST_CHECK, False, b""
+    while not received.endswith(b"\n"):
+        if not expired and time.monotonic() >= deadline:
+            expired = True  # the answer names those who are missing
+            connection.sendall(_line({"op": "expired"}), socket.MSG_NOSIGNAL)
+        connection.settimeout(
+            _VERDICT_GRACE if expired else max(min(interval, deadline - time.monotonic()), 0.001)
+        )
+        try:
+            chunk = connection.recv(4096)
+        except socket.timeout:
+            if expired:
+                raise Refused("timed out, and the registrar beside shard 0 does not answer") from None
+            if moot():
+                return None
+            interval = min(interval * 1.5, _LAST_CHECK)
+            continue
+        if not chunk:
+            raise ConnectionResetError("it closed the connection")
+        received += chunk
+    reply: dict[str, Any] = json.loads(received)
+    return reply
+
+
+def _tell(message: dict[str, Any]) -> None:
+    with _process.lock:
+        if _process.lifeline is not None:
+            try:
+                _process.lifeline.sendall(_line(message), socket.MSG_NOSIGNAL)
+                return
+            except OSError:
+                _close(_process.lifeline)
+                _process.lifeline = None
+        _process.lifeline = _connect()
+        _process.lifeline.sendall(_line(message), socket.MSG_NOSIGNAL)
+
+
+def _line(message: dict[str, Any]) -> bytes:
+    sender = {"process": _process.token, "family": _process.family, "pid": os.getpid()}
+    return json.dumps({**message, **sender, "node": os.environ.get(names.NODE, "")}).encode() + b"\n"
+
+
+def _path() -> str:
+    return os.path.join(os.environ.get(names.HOOK_DIR, _HOOK_DIR), names.SOCKET)
+
+
+def _connect() -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    _process.sockets.add(connection)
+    connection.settimeout(_VERDICT_GRACE)
+    try:
+        connection.connect(_path())
+    except OSError:
+        _close(connection)
+        raise
+    return connection
+
+
+def _close(connection: socket.socket) -> None:
+    _process.sockets.discard(connection)
+    connection.close()
+
+
+def _become_child() -> None:
+    """A forked child is a process of its own, and must not keep its parent looking alive."""
+    global _process
+    for connection in list(_process.sockets):
+        connection.close()
+    _process = _Process()
+
+
+def _say_goodbye() -> None:
+    """This comes before Gloo's sockets close, so the first to fail speaks before its victims."""
+    if _process.lifeline is None:
+        return
+    error = getattr(sys, "last_value", None)
+    detail = "" if error is None else f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    with contextlib.suppress(OSError):
+        _process.lifeline.sendall(_line({"op": "exit", "detail": detail[:_MAX_DETAIL]}), socket.MSG_NOSIGNAL)
+        _process.lifeline.detach()  # the kernel closes it, when the process has really ended
+
+
+os.register_at_fork(after_in_child=_become_child)
+atexit.register(_say_goodbye)

@@ -1,0 +1,82 @@
+"""Follows torchrun, and tells its workers which launch they belong to."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+from typing import Any
+
+from . import gateway, names
+
+UNCAPTURED = "uncaptured"
+
+
+class Launcher:
+    """One call of launch_agent. `launch` is the name of its key space, once its store is captured."""
+
+    running: Launcher | None = None
+
+    def __init__(self, config: Any) -> None:
+        self.min_nodes: int = config.min_nodes
+        self.max_nodes: int = config.max_nodes
+        rank = config.rdzv_configs.get("rank") if config.rdzv_backend == "static" else None
+        self.node_rank = None if rank is None else int(rank)
+        self.launch = UNCAPTURED
+        self.exports: dict[str, str] = {}
+
+    def captured(self, space: str) -> None:
+        self.launch = space
+        # Otherwise c10d would host its workers' store itself, on a random port.
+        os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+        self.exports["TORCHELASTIC_USE_AGENT_STORE"] = "False"
+
+    def tell(self, worker: dict[str, str]) -> None:
+        worker.update(self.exports)
+        worker[names.LAUNCH] = self.launch
+        worker[names.LAUNCH_ADDRESS] = f"{worker['MASTER_ADDR']}:{worker['MASTER_PORT']}"
+
+
+def install(api: Any) -> bool:
+    """Patch torch.distributed.launcher.api, if it is as we know it."""
+    agent: Any = sys.modules.get("torch.distributed.elastic.agent.server.local_elastic_agent")
+    launch_agent, start_processes = (
+        getattr(api, "launch_agent", None),
+        getattr(agent, "start_processes", None),
+    )
+    if launch_agent is None or start_processes is None:
+        return False
+    signature = inspect.signature(start_processes)
+    if "envs" not in signature.parameters or "config" not in inspect.signature(launch_agent).parameters:
+        return False
+
+    @functools.wraps(launch_agent)
+    def launch(config: Any, *args: Any, **kwargs: Any) -> Any:
+        _refuse_hopeless(config)
+        Launcher.running = Launcher(config)
+        try:
+            return launch_agent(config, *args, **kwargs)
+        finally:
+            Launcher.running = None
+
+    @functools.wraps(start_processes)
+    def start(*args: Any, **kwargs: Any) -> Any:
+        if Launcher.running is not None:
+            for worker in signature.bind(*args, **kwargs).arguments["envs"].values():
+                Launcher.running.tell(worker)
+        return start_processes(*args, **kwargs)
+
+    api.launch_agent, agent.start_processes = launch, start
+    return True
+
+
+def _refuse_hopeless(config: Any) -> None:
+    # --standalone means localhost:0, or in older releases localhost:29400, with a random run id.
+    if config.min_nodes > 1 and (config.rdzv_endpoint == "localhost:0" or "--standalone" in sys.argv[1:2]):
+        message = (
+            f"torchrun --standalone would wait for {config.min_nodes} nodes that cannot find it (the "
+            "number comes from PET_NNODES). Drop --standalone to train on all nodes, or add --nnodes 1"
+        )
+        gateway.report("standalone", message)
+        raise SystemExit(f"rallypoint: {message}")

@@ -1,0 +1,106 @@
+"""Whose store is it? Only an address that names the job's first node is the job's."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import socket
+import time
+
+from . import names
+
+_RESOLVE_INTERVAL = 1.0
+_PROBE_TIMEOUT = 2.0
+_PROXY_HANG_UP = 0.1
+
+
+def addresses_of(host: str) -> list[str]:
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return []
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+
+
+def is_loopback(address: str) -> bool:
+    parsed = ipaddress.ip_address(address.partition("%")[0])
+    return parsed.is_loopback or parsed.is_unspecified
+
+
+def is_local(address: str) -> bool:
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+            probe.bind((address, 0))
+    except OSError:
+        return False
+    return True
+
+
+def is_served(host: str, port: int) -> bool:
+    """Whether a stock server listens there. A service mesh accepts for anyone, but then hangs up."""
+    try:
+        probe = socket.create_connection((host, port), _PROBE_TIMEOUT)
+    except (OSError, UnicodeError):
+        return False
+    with probe:
+        probe.settimeout(_PROXY_HANG_UP)
+        try:
+            return bool(probe.recv(1))
+        except OSError as error:
+            return isinstance(error, socket.timeout)
+
+
+class Master:
+    """The job's master address. It is `adopted` if it was not given to us, but found in the pod."""
+
+    def __init__(self, host: str, adopted: bool) -> None:
+        self.host, self.adopted = host, adopted
+
+    @classmethod
+    def find(cls) -> Master | None:
+        if given := os.environ.get(names.MASTER_ADDR):
+            return cls(given, adopted=False)
+        found = os.environ.get(names.ADOPTED_ADDR)
+        # "localhost" names a different node in every pod, except where a PyTorchJob gives it to its master.
+        if not found or (names_loopback(found) and not socket.gethostname().endswith("-master-0")):
+            return None
+        return cls(found, adopted=True)
+
+    def is_named_by(self, host: str, deadline: float) -> bool:
+        """A pod's DNS name appears late. Nodes must agree, so wait for it, as a stock client would."""
+        while host != self.host:
+            theirs = addresses_of(host)
+            if any(map(is_local, theirs)) or _is_own_name(host):
+                return self._is_here()
+            ours = addresses_of(self.host)
+            if (theirs and ours) or time.monotonic() >= deadline:
+                return not set(theirs).isdisjoint(ours)
+            time.sleep(_RESOLVE_INTERVAL)
+        return True
+
+    def scope(self) -> str:
+        """Pods of one workload may each have adopted another master. Its address keeps them apart."""
+        if not self.adopted:
+            return ""
+        own = _is_own_name(self.host) or names_loopback(self.host)
+        addresses = addresses_of(socket.gethostname() if own else self.host)
+        if own and all(map(is_loopback, addresses)):
+            addresses = addresses_of(self.host)
+        return min(addresses, key=lambda address: (":" in address, address), default=self.host)
+
+    def _is_here(self) -> bool:
+        node = os.environ.get(names.NODE)
+        if node and node == os.environ.get(names.MASTER_NODE):
+            return True
+        return _is_own_name(self.host) or any(map(is_local, addresses_of(self.host)))
+
+
+def _is_own_name(host: str) -> bool:
+    return host.partition(".")[0] == socket.gethostname().partition(".")[0]
+
+
+def names_loopback(host: str) -> bool:
+    try:
+        return is_loopback(host)
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,142 @@
+"""Wraps TCPStore's constructor: a captured store becomes an ordinary client of a port on the sidecar."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import os
+import sys
+import time
+from datetime import timedelta
+from types import FrameType
+from typing import Any
+
+from . import capture, fence, gateway, names, preflight
+from .launchers import Launcher
+from .rpc_descriptors import raise_soft_limit
+from .strangers import Lookout
+
+_LOOPBACK = "127.0.0.1"
+_PARAMETERS = (
+    *("host_name", "port", "world_size", "is_master", "timeout", "wait_for_workers"),
+    *("multi_tenant", "master_listen_fd", "use_libuv"),
+)
+_DEFAULT_TIMEOUT = timedelta(seconds=300)
+_INITS = {
+    ("torch.distributed.distributed_c10d", "init_process_group"),
+    ("torch.distributed.rpc", "init_rpc"),
+}
+_LAUNCHERS = (
+    "torch.distributed.elastic.rendezvous.static_tcp_rendezvous",
+    "torch.distributed.elastic.rendezvous.c10d_rendezvous_backend",
+)
+
+# For each of the sidecar's ports, the address that the program asked for.
+_asked: dict[int, tuple[str, int]] = {}
+
+
+def stand_down() -> None:
+    """From now on, this process and its children use PyTorch's own stores."""
+    os.environ[names.CAPTURE] = "never"
+
+
+def install(distributed: Any) -> None:
+    store_class = distributed.TCPStore
+    construct, real_host, real_port = store_class.__init__, store_class.host.fget, store_class.port.fget
+    failure = getattr(distributed, "DistStoreError", RuntimeError)
+
+    def is_captured(store: Any) -> bool:
+        return isinstance(store, store_class) and real_port(store) in _asked and real_host(store) == _LOOPBACK
+
+    @functools.wraps(construct)
+    def __init__(store: Any, *args: Any, **kwargs: Any) -> None:
+        arguments = {**dict(zip(_PARAMETERS, args)), **kwargs}
+        wanted = (
+            _understand(arguments, sys._getframe(1)) if len(arguments) == len(args) + len(kwargs) else None
+        )
+        try:
+            port = wanted and _obtain_port(wanted)
+        except gateway.Refused as refusal:
+            raise failure(f"rallypoint: {refusal}") from None
+        if wanted is None or port is None:
+            construct(store, *args, **kwargs)
+            _asked.pop(real_port(store), None)
+            return
+        construct(store, **{**arguments, "host_name": _LOOPBACK, "port": port, "is_master": False})
+        _asked[port] = wanted.host, wanted.port
+        fence.install(distributed, is_captured)
+        # One request for all of Gloo's addresses, instead of three for each.
+        os.environ.setdefault("GLOO_ENABLE_STORE_V2_API", "1")
+
+    store_class.__init__ = __init__
+    # Programs hand these to their peers, for whom the sidecar's port would mean nothing.
+    store_class.host = property(lambda one: _asked[real_port(one)][0] if is_captured(one) else real_host(one))
+    store_class.port = property(lambda one: _asked[real_port(one)][1] if is_captured(one) else real_port(one))
+
+
+def _understand(arguments: dict[str, Any], caller: FrameType) -> capture.Wanted | None:
+    """None for a call that PyTorch should handle, or refuse, by itself."""
+    try:
+        host, port = arguments["host_name"], operator.index(arguments["port"])
+        world = operator.index(arguments.get("world_size") or 0)
+        timeout = arguments.get("timeout", _DEFAULT_TIMEOUT)
+        seconds = timeout if isinstance(timeout, float) else timeout.total_seconds()
+    except (KeyError, TypeError, AttributeError):
+        return None
+    if not isinstance(host, str) or arguments.get("master_listen_fd") is not None:
+        return None
+    member, dynamic = _purpose(caller)
+    workers = max(world, 0) if arguments.get("wait_for_workers", True) and not dynamic else 0
+    launcher = Launcher.running if caller.f_globals.get("__name__") in _LAUNCHERS else None
+    return capture.Wanted(host, port, bool(arguments.get("is_master")), workers, seconds, member, launcher)
+
+
+def _purpose(caller: FrameType) -> tuple[tuple[str, int, int] | None, bool]:
+    """The init that the store is made for, if any, and whether it is for dynamic RPC."""
+    if caller.f_code.co_name != "_create_c10d_store":
+        return None, False
+    frame = caller
+    while frame.f_back and frame.f_globals.get("__name__") == "torch.distributed.rendezvous":
+        if frame.f_code.co_name == "_create_store_from_options":
+            return None, True
+        frame = frame.f_back
+    if (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _INITS:
+        return None, False
+    return (frame.f_code.co_name, caller.f_locals["rank"], caller.f_locals["world_size"]), False
+
+
+def _obtain_port(wanted: capture.Wanted) -> int | None:
+    deadline = capture.deadline_of(wanted)
+    subject = f"the store at {wanted.host}:{wanted.port}"
+    if wanted.member:
+        raise_soft_limit()
+    while True:
+        decision = capture.decide(wanted, deadline)
+        if isinstance(decision, str):
+            gateway.log(f"{subject} is left to PyTorch: {decision}")
+            return None
+        gateway.log(f"{subject} is captured: {decision.reason}")
+        if wanted.member:
+            preflight.check(world=wanted.member[2])
+        grant = _ask(wanted, decision, deadline)
+        if grant is not None:
+            break
+    if wanted.launcher:
+        wanted.launcher.captured(grant["space"])
+    if wanted.member:
+        gateway.mark_descendants()
+    return int(grant["port"])
+
+
+def _ask(wanted: capture.Wanted, decision: capture.Captured, deadline: float) -> dict[str, Any] | None:
+    lookout = Lookout(wanted.host, wanted.port, wanted.is_host, wanted.workers)
+    on_job_port = str(wanted.port) == os.environ.get(names.MASTER_PORT) and not decision.request["launch"]
+
+    def while_held() -> bool:
+        if on_job_port or wanted.launcher:
+            lookout.look()
+        return decision.moot()
+
+    with contextlib.closing(lookout):
+        return gateway.ask(decision.request, deadline - time.monotonic(), while_held)

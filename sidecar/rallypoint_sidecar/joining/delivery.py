@@ -1,0 +1,53 @@
+"""Writes the hook, and what starts it, into the folder that a sidecar shares with its workers."""
+
+from importlib import resources
+from pathlib import Path
+
+from rallypoint_hook import names
+
+BUSYBOX = Path("/usr/bin/busybox")
+_PYTHONS = [f"python3.{minor}{threading}" for minor in range(8, 20) for threading in ("", "t")]
+_SITECUSTOMIZE = """\
+import sys
+
+if sys.version_info >= (3, 8):
+    from rallypoint_hook import startup
+
+    startup.from_python_path()
+"""
+_PTH = (
+    "import os, site, sys; "
+    f"sys.path.insert(0, os.path.join(os.path.dirname(site.USER_BASE), {names.PYTHON_PATH!r})); "
+    "import rallypoint_hook.startup; rallypoint_hook.startup.from_user_base()\n"
+)
+
+
+def deliver(folder: Path) -> None:
+    python = folder / names.PYTHON_PATH
+    files = {
+        python / "rallypoint_hook" / source.name: source.read_bytes()
+        for source in resources.files("rallypoint_hook").iterdir()
+        if source.name.endswith(".py")
+    }
+    files[python / "sitecustomize.py"] = _SITECUSTOMIZE.encode()
+    for version in _PYTHONS:
+        files[folder / names.USER_BASE / "lib" / version / "site-packages" / "rallypoint.pth"] = _PTH.encode()
+    files[folder / names.START_SCRIPT] = (
+        resources.files(__package__).joinpath(names.START_SCRIPT).read_bytes()
+    )
+    if BUSYBOX.exists():
+        files[folder / names.SHELL] = BUSYBOX.read_bytes()
+    for path, content in files.items():
+        _write(path, content)
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Readable by any UID whatever the umask, and atomic, since a sidecar may restart beside workers."""
+    for parent in reversed(path.parents):
+        if not parent.exists():
+            parent.mkdir()
+            parent.chmod(0o755)
+    draft = path.with_name(f".{path.name}")
+    draft.write_bytes(content)
+    draft.chmod(0o755 if path.name == names.SHELL else 0o644)
+    draft.replace(path)

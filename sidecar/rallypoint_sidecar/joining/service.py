@@ -1,0 +1,28 @@
+"""Runs one attempt's registrar on the journals of an engine."""
+
+import json
+from typing import Any
+
+from rallypoint_sidecar.engine import Engine
+from rallypoint_sidecar.joining import messages
+from rallypoint_sidecar.joining.registrar import Registrar
+
+
+class RegistrarService:
+    def __init__(self, engine: Engine, attempt: int) -> None:
+        self._engine = engine
+        self._registrar = Registrar(attempt)
+        self._roster: dict[str, Any] | None = None
+
+    async def run(self) -> None:
+        """Replay the log, then follow it until cancelled. Raises BackendError if the log is lost."""
+        async for entries in self._engine.follow(messages.EVENTS):
+            self._roster = None
+            for sidecar, verdicts in self._registrar.apply(map(json.loads, entries)).items():
+                self._engine.append(messages.verdict_journal(sidecar), messages.encode(verdicts))
+
+    def roster(self) -> dict[str, Any]:
+        """A `roster.Roster`."""
+        if self._roster is None:
+            self._roster = dict(self._registrar.roster())
+        return self._roster
