@@ -1,4 +1,4 @@
-"""Writes the chart's two Grafana dashboards. With --check, fails if the files differ from what it would write."""
+"""Writes the chart's two Grafana dashboards. With --check, fails if the files are out of date."""
 
 import json
 import sys
@@ -100,6 +100,7 @@ def fleet() -> str:
     joined, missing = job("ranks", 'state="joined"'), job("ranks", 'state="missing"')
     starting = job("phase_seconds", 'phase=~"Pending|Rendezvous|Restarting"')
     complete = job("stage_seconds", 'stage="Complete"')
+    overflows = f"rate({shard('listen_overflows_total')}[$__rate_interval])"
     rows = {
         "Jobs": [
             number("Jobs by phase", f"count by (phase) ({job('phase_seconds')})", "{{phase}}"),
@@ -122,7 +123,7 @@ def fleet() -> str:
             graph(
                 "Listen overflows",
                 {
-                    JOB_NAME: f"topk(10, sum {BY_JOB} (rate({shard('listen_overflows_total')}[$__rate_interval])))"
+                    JOB_NAME: f"topk(10, sum {BY_JOB} ({overflows}))",
                 },
                 "ops",
             ),

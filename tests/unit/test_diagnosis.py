@@ -209,7 +209,10 @@ def test_ranks_that_gave_up_waiting_are_not_blamed():
     }
     quitter = worker(0, failure=Exit(T0 + 21, 1))
     after = observation(4, roster(range(4), errors=[error]), odd=[quitter])
-    failure = diagnosed(after, diagnosed(lacking_rank_2()), T0 + 22).failure
+    leaving = observation(4, roster(range(4), errors=[error], joins=[join(4, [0, 1, 2])]))
+    result = diagnosed(after, diagnosed(leaving, diagnosed(lacking_rank_2())), T0 + 22)
+    failure = result.failure
+    assert result.status["ranks"]["missing"] == "2"
     assert (failure["reason"], failure["pod"]) == ("RendezvousTimeout", "llama-0-2")
 
 

@@ -8,6 +8,24 @@ _GLOO_KEY = r"wait timeout after \d+ ?ms, keys: \S*(?:/(?:cpu|cuda)/|/rpc_prefix
 
 SIGNATURES = (
     Signature(
+        "rallypoint-membership", "store", Weight.CAUSE, "rallypoint: ",
+        r"rallypoint: (?P<what>duplicate .+|ranks disagree on the world size.+|rank -?\d+ .+ out of range.+)",
+        "Rallypoint refused a rank: {what}",
+        "Give every process its own RANK, from 0 to WORLD_SIZE - 1, and all of them the same WORLD_SIZE.",
+    ),
+    Signature(
+        "rallypoint-missing", "store", Weight.SYMPTOM, "rallypoint: ",
+        r"rallypoint: .*?timed out.*?waiting for (?P<who>(?:ranks?|the launcher of nodes?) [\d,.-]+)",
+        "Init could not finish without {who}.",
+        "Read the log there. `rallypoint status` names the pod and the cause.",
+    ),
+    Signature(
+        "rallypoint-out-of-reach", "network", Weight.SYMPTOM, "rallypoint: ",
+        r"rallypoint: timed out(?:: the sidecar|, and the registrar).* does not answer",
+        "Rallypoint's sidecar, or the store behind it, did not answer.",
+        "Read the log of the container `rallypoint`, and the StoreReady line of `rallypoint status`.",
+    ),
+    Signature(
         "store-port-taken", "network", Weight.CAUSE, "The server socket has failed",
         r"failed to listen.*(?:EADDRINUSE|[Aa]ddress already in use)",
         "MASTER_PORT is taken: by a second rank 0, by an earlier rank 0 that is still exiting, or by a "

@@ -55,7 +55,7 @@ def _of_join(seen: Observation, join: Join) -> Attendance:
     if places is None:
         # torchrun's c10d rendezvous deals out ranks in an order of its own, so go by who is not there.
         places, undealt = layouts[0], iter(sorted(missing))
-        short = set(node_names(join["short_nodes"])) if "short_nodes" in join else set()
+        short = set(node_names(join["short_nodes"]))
         absent = {
             n: list(islice(undealt, len(r))) for n, r in places.items() if n not in present or n in short
         }

@@ -50,6 +50,8 @@ def diagnose(seen: Observation, previous: Mapping[str, Any], now: float) -> Diag
         status = _after_init(seen, previous)
     else:
         status = _waiting(seen, now)
+        if known and _dispersing(seen, status, previous):
+            status = {name: previous.get(name) for name in status}
     status["findings"] = findings(seen) if seen.roster or not known else previous.get("findings")
     if waits := long_waits(seen, status["ranks"]["expected"]):
         status["waits"] = waits
@@ -88,6 +90,14 @@ def _waiting(seen: Observation, now: float) -> dict[str, Any]:
         message = f"the store is not ready ({plain(seen.store_problem)}); {message}"
     ranks = {"joined": present.joined, "expected": present.expected, "missing": present.missing}
     return {"ranks": ranks, "missing": groups, "message": message}
+
+
+def _dispersing(seen: Observation, status: Mapping[str, Any], previous: Mapping[str, Any]) -> bool:
+    """Ranks that had joined are giving up or being stopped. That must not hide whom they waited for."""
+    gave_up = seen.roster is not None and any(error["kind"] == "timeout" for error in seen.roster["errors"])
+    joined_before: int = previous.get("ranks", {}).get("joined", 0)
+    fewer: bool = status["ranks"]["joined"] < joined_before < status["ranks"]["expected"]
+    return fewer and (gave_up or "failure" in previous["timeline"][-1])
 
 
 def _after_init(seen: Observation, previous: Mapping[str, Any]) -> dict[str, Any]:
