@@ -1,0 +1,48 @@
+# No image is published. Build one from the Dockerfile and push it where your nodes can pull it:
+#   docker build -t REGISTRY/rallypoint:VERSION . && docker push REGISTRY/rallypoint:VERSION
+image:
+  repository: ""  # required, such as registry.example.com/rallypoint
+  tag: ""  # defaults to the chart's version
+  pullPolicy: IfNotPresent
+# Used by the operator, and added to shard and worker pods. A Secret of that name must exist in each job's namespace.
+imagePullSecrets: []  # - name: registry-credentials
+
+# The one namespace to serve, with a Role there in place of a ClusterRole. Empty serves all namespaces.
+watchNamespace: ""
+
+crd:
+  # Turn this off for every release but one, if several serve different namespaces. Uninstalling never deletes the CRD.
+  install: true
+
+operator:
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 512Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
+monitoring:
+  # Adds prometheus.io/scrape and prometheus.io/port to the operator's and the shards' pods.
+  scrapeAnnotations: false
+  # The pods that a store's NetworkPolicy lets reach the shards' metrics port, beside the operator.
+  prometheus:
+    namespaceSelector: {}
+    podSelector:
+      matchLabels: {app.kubernetes.io/name: prometheus}
+  podMonitors:
+    enabled: false
+    labels: {}
+    interval: 30s
+    sidecars: false  # also scrape every worker pod's sidecar
+  rules:
+    enabled: false
+    labels: {}
+  dashboards:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+    annotations: {}
+    namespace: ""

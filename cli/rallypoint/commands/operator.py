@@ -1,0 +1,34 @@
+import asyncio
+
+import click
+
+from rallypoint import options
+from rallypoint.installation import installation_options
+from rallypoint_operator.children.installation import Installation
+from rallypoint_sidecar.address import Address
+
+
+@click.command()
+@click.option("--namespace", "-n", help="Serve only this namespace.")
+@click.option(
+    "--kubeconfig",
+    type=click.Path(exists=True, dir_okay=False),
+    help="For running outside a pod. The shards' pod addresses must be reachable from there.",
+)
+@click.option("--metrics-host", default="127.0.0.1", help="Where to serve HTTP; :: is every address.")
+@click.option(
+    "--metrics-port", type=options.PORT, default=8080, help="Serves /metrics, /healthz and /readyz."
+)
+@installation_options(image_required=True)
+def command(
+    namespace: str | None,
+    kubeconfig: str | None,
+    metrics_host: str,
+    metrics_port: int,
+    installation: Installation,
+) -> None:
+    """Run the operator, which turns DistributedJobs into shards and workers. Run only one at a time."""
+    from rallypoint_operator.control.app import run_operator  # keeps kopf out of `rallypoint --help`
+
+    options.log_to_stderr()
+    asyncio.run(run_operator(installation, namespace, kubeconfig, Address(metrics_host, metrics_port)))

@@ -1,0 +1,148 @@
+"""A DistributedJob's workers: one Indexed Job for each role and attempt, and the Service that names their pods."""
+
+from dataclasses import replace
+
+from rallypoint_operator import names, sizing, worker_env
+from rallypoint_operator.children import store
+from rallypoint_operator.children.installation import Installation
+from rallypoint_operator.children.sidecar import Ports, SidecarRequest, with_sidecar
+from rallypoint_operator.names import WORKER, Json
+from rallypoint_operator.spec.model import MAX_NODES, Role
+from rallypoint_operator.spec.validation import DistributedJob
+
+SHM_PATH = "/dev/shm"
+# Every kubelet allows these. A dead peer is noticed in two minutes, not two hours, and a full mesh has more ports.
+SAFE_SYSCTLS = {
+    "net.ipv4.ip_local_port_range": "32768 65535",
+    "net.ipv4.tcp_keepalive_time": "60",
+    "net.ipv4.tcp_keepalive_intvl": "10",
+    "net.ipv4.tcp_keepalive_probes": "6",
+}
+
+
+def shard_count(job: DistributedJob) -> int:
+    return job.spec.store.shards or sizing.default_shards(job.spec.ranks)
+
+
+def store_request(job: DistributedJob, shards: int) -> store.StoreRequest:
+    pull_secrets = [
+        secret for role in job.spec.all_roles for secret in role.template["spec"].get("imagePullSecrets", ())
+    ]
+    return store.StoreRequest(job.gang, job.spec.store, shards, job.spec.ranks, pull_secrets, _on_host(job))
+
+
+def queue_name(job: DistributedJob) -> str | None:
+    """Kueue's label, from the job or else from its first template."""
+    labels = job.spec.all_roles[0].template.get("metadata", {}).get("labels", {}) | job.labels
+    return labels.get(names.QUEUE_LABEL) or None
+
+
+def worker_service(job: DistributedJob) -> Json:
+    return store.headless_service(job.gang, _subdomain(job), WORKER, {})
+
+
+def worker_jobs(job: DistributedJob, attempt: int, shards: int, installation: Installation) -> list[Json]:
+    return [_indexed_job(job, role, attempt, shards, installation) for role in job.spec.all_roles]
+
+
+def all_children(job: DistributedJob, installation: Installation, password: str) -> list[Json]:
+    """What the first attempt gets on a cluster that refuses nothing."""
+    request = store_request(job, shard_count(job))
+    return [
+        store.password_secret(job.gang, password),
+        *store.store_surroundings(request, installation),
+        store.shard_set(request, installation),
+        worker_service(job),
+        *worker_jobs(job, 0, request.shards, installation),
+    ]
+
+
+def _on_host(job: DistributedJob) -> bool:
+    return any(role.template["spec"].get("hostNetwork") for role in job.spec.all_roles)
+
+
+def _subdomain(job: DistributedJob) -> str:
+    return f"{names.shorten(job.gang.name, names.MAX_LABEL - len('-workers'))}-workers"
+
+
+def _job_name(job: DistributedJob, role: Role, attempt: int) -> str:
+    """Short enough that a pod's name, which adds its index and five random characters, is not cut."""
+    suffix = f"-{role.name}-{attempt}" if job.spec.roles else f"-{attempt}"
+    room = names.MAX_LABEL - len(f"-{MAX_NODES - 1}-xxxxx") - len(suffix)
+    return names.shorten(job.gang.name, room) + suffix
+
+
+def _indexed_job(
+    job: DistributedJob, role: Role, attempt: int, shards: int, installation: Installation
+) -> Json:
+    labels = {names.ROLE_LABEL: role.name, names.ATTEMPT_LABEL: str(attempt)}
+    metadata = job.gang.metadata(_job_name(job, role, attempt), WORKER)
+    metadata["labels"] |= labels
+    # Kueue would admit the Jobs of several roles one by one, and half a gang only holds GPUs.
+    if len(job.spec.all_roles) == 1 and (queue := queue_name(job)):
+        ours = {key: value for key, value in job.labels.items() if key.startswith("kueue.x-k8s.io/")}
+        metadata["labels"] |= ours | {names.QUEUE_LABEL: queue}
+    template = _template(job, role, attempt, shards, installation)
+    template["metadata"]["labels"] |= labels
+    disrupted = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": metadata,
+        "spec": {
+            "completionMode": "Indexed",
+            "completions": role.nodes,
+            "parallelism": role.nodes,
+            "backoffLimit": 0,
+            # No pod is replaced even after the operator has lifted backoffLimit to keep the pods' logs.
+            "backoffLimitPerIndex": 0,
+            "podFailurePolicy": {"rules": [disrupted]},
+            "template": template,
+        },
+    }
+
+
+def _template(job: DistributedJob, role: Role, attempt: int, shards: int, installation: Installation) -> Json:
+    spec, roles = job.spec, job.spec.all_roles
+    number = [one.name for one in roles].index(role.name)
+    ports = Ports.on_host(job.gang, number) if _on_host(job) else Ports()
+    if spec.connect == "Environment":
+        # MASTER_PORT is then the sidecar's own, which on a node's network differs from role to role.
+        ports = replace(ports, master=ports.listen) if _on_host(job) else replace(ports, listen=ports.master)
+    world = worker_env.Gang(
+        roles=[worker_env.Role(one.name, one.nodes, one.procs_per_node) for one in roles],
+        master_addr=f"{_job_name(job, roles[0], attempt)}-0.{_subdomain(job)}",
+        master_port=ports.master,
+        connect=spec.connect,
+        rpc=worker_env.Rpc(**spec.rpc.model_dump()) if spec.rpc else worker_env.Rpc(),
+    )
+    request = SidecarRequest(
+        gang=job.gang,
+        shards=shards,
+        node=worker_env.node_name(role.name, worker_env.POD_INDEX),
+        node_variables=[worker_env.POD_INDEX_VARIABLE],
+        attempt=attempt,
+        ports=ports,
+        resources=spec.sidecar.resources,
+    )
+    workers = role.worker_containers or [role.template["spec"]["containers"][0]["name"]]
+    variables = worker_env.worker_variables(world, world.roles[number], None)
+    template = with_sidecar(role.template, request, installation, workers, variables)
+    pod = template["spec"]
+    pod |= {"restartPolicy": "Never", "subdomain": _subdomain(job)}
+    if spec.shm_size:
+        _add_shared_memory(pod, workers, spec.shm_size)
+    if spec.store.tuning != "Off" and not pod.get("hostNetwork"):
+        sysctls = pod.setdefault("securityContext", {}).setdefault("sysctls", [])
+        own = {sysctl["name"].replace("/", ".") for sysctl in sysctls}
+        sysctls += [{"name": name, "value": value} for name, value in SAFE_SYSCTLS.items() if name not in own]
+    return template
+
+
+def _add_shared_memory(pod: Json, workers: list[str], size: int | str) -> None:
+    pod["volumes"].append({"name": names.SHM_VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": size}})
+    for container in pod["containers"]:
+        if container["name"] in workers:
+            mounts = container["volumeMounts"]
+            if all(mount["mountPath"].rstrip("/") != SHM_PATH for mount in mounts):
+                mounts.append({"name": names.SHM_VOLUME, "mountPath": SHM_PATH})

@@ -1,0 +1,1 @@
+"""The running operator: watches, the API client and the reconcile loops."""

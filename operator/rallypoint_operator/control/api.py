@@ -1,0 +1,114 @@
+"""The Kubernetes API as plain JSON, over the kubernetes package's asyncio client."""
+
+import json
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from kubernetes.aio.client import ApiClient
+
+from rallypoint_operator import names
+from rallypoint_operator.names import Json
+
+PAGE_SIZE = 200
+_TIMEOUT = 30
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    plural: str
+
+    def path(self, namespace: str, name: str = "") -> str:
+        root = "/apis" if "/" in self.api_version else "/api"
+        return f"{root}/{self.api_version}/namespaces/{namespace}/{self.plural}/{name}".rstrip("/")
+
+
+RESOURCES = {
+    names.KIND: Resource(names.API_VERSION, names.PLURAL),
+    "Event": Resource("v1", "events"),
+    "Job": Resource("batch/v1", "jobs"),
+    "NetworkPolicy": Resource("networking.k8s.io/v1", "networkpolicies"),
+    "Pod": Resource("v1", "pods"),
+    "PodDisruptionBudget": Resource("policy/v1", "poddisruptionbudgets"),
+    "Secret": Resource("v1", "secrets"),
+    "Service": Resource("v1", "services"),
+    "StatefulSet": Resource("apps/v1", "statefulsets"),
+}
+
+
+class ApiError(Exception):
+    def __init__(self, code: int, status: Json) -> None:
+        super().__init__(status.get("message") or f"HTTP {code}")
+        self.code = code
+        self.names_a_field = any(
+            "field" in cause for cause in (status.get("details") or {}).get("causes", ())
+        )
+
+
+class Api:
+    def __init__(self, client: ApiClient) -> None:
+        self._client = client
+
+    async def request(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        _, url, headers, _, _ = await self._client.param_serialize(
+            method,
+            path,
+            query_params=list(query.items()),
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            auth_settings=["BearerToken"],
+        )
+        response = await self._client.call_api(method, url, headers, body, _request_timeout=_TIMEOUT)
+        data = await response.read()
+        if response.status >= 300:
+            is_json = "json" in response.headers.get("Content-Type", "")
+            raise ApiError(response.status, json.loads(data) if is_json else {})
+        result: Json = json.loads(data)
+        return result
+
+    async def _unless_missing(self, method: str, path: str, body: Json | None = None) -> Json | None:
+        try:
+            return await self.request(method, path, body)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return None
+
+    async def get(self, kind: str, namespace: str, name: str) -> Json | None:
+        return await self._unless_missing("GET", RESOURCES[kind].path(namespace, name))
+
+    async def pages(self, kind: str, namespace: str, selector: str) -> AsyncIterator[Json]:
+        """The pages of one consistent list, whose items have their kind filled in."""
+        query = {"labelSelector": selector, "limit": str(PAGE_SIZE)}
+        while True:
+            page = await self.request("GET", RESOURCES[kind].path(namespace), None, **query)
+            for item in page["items"]:
+                item["kind"] = kind
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def create(self, body: Json, dry_run: bool = False) -> Json:
+        path = RESOURCES[body["kind"]].path(body["metadata"]["namespace"])
+        return await self.request("POST", path, body, **({"dryRun": "All"} if dry_run else {}))
+
+    async def patch(self, kind: str, namespace: str, name: str, patch: Json) -> Json | None:
+        return await self._unless_missing("PATCH", RESOURCES[kind].path(namespace, name), patch)
+
+    async def replace_status(self, body: Json) -> Json:
+        """Fails with 409 if the object has changed since `body` was read."""
+        path = RESOURCES[body["kind"]].path(body["metadata"]["namespace"], body["metadata"]["name"])
+        return await self.request("PUT", f"{path}/status", body)
+
+    async def delete(self, kind: str, namespace: str, name: str, uid: str, foreground: bool = False) -> None:
+        """Never touches a later object of the same name. In the foreground, it stays until its pods are gone."""
+        options = {
+            "preconditions": {"uid": uid},
+            "propagationPolicy": "Foreground" if foreground else "Background",
+        }
+        try:
+            await self._unless_missing("DELETE", RESOURCES[kind].path(namespace, name), options)
+        except ApiError as error:
+            if error.code != 409:
+                raise

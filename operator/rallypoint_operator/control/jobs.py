@@ -1,0 +1,229 @@
+"""Reconciles DistributedJobs: observe, decide, write the status, act."""
+
+import asyncio
+import logging
+import random
+import time
+from dataclasses import replace
+
+from rallypoint_operator import names
+from rallypoint_operator.children import workers
+from rallypoint_operator.control import stores
+from rallypoint_operator.control.api import ApiError
+from rallypoint_operator.control.cluster import ChildRejected, Cluster
+from rallypoint_operator.diagnosis.text import epoch, plain
+from rallypoint_operator.lifecycle.decide import decide
+from rallypoint_operator.lifecycle.plan import FINISHED, Facts, Plan, Rejection, RestartCause
+from rallypoint_operator.metrics import JobMetrics
+from rallypoint_operator.names import Json
+from rallypoint_operator.observed import GangKey
+from rallypoint_operator.spec.validation import DistributedJob, InvalidJob, parse_job
+from rallypoint_operator.store_state import StoreReports
+
+# Bounds a job's API writes by time, however many pods are changing.
+STATUS_INTERVAL_SECONDS = 3
+RESYNC_SECONDS = 300
+MAX_RETRY_SECONDS = 20
+
+logger = logging.getLogger(__name__)
+
+
+class JobController:
+    def __init__(self, cluster: Cluster, metrics: JobMetrics) -> None:
+        self._cluster, self._metrics = cluster, metrics
+        self._jobs: dict[GangKey, _Reconciler] = {}
+
+    def notice(self, body: Json, deleted: bool) -> None:
+        namespace, name, uid = (body["metadata"][field] for field in ("namespace", "name", "uid"))
+        key = namespace, uid
+        if key not in self._jobs:
+            self._jobs[key] = _Reconciler(self._cluster, body)
+        self._jobs[key].notice(body, deleted)
+        self._cluster.loops.start(key, f"{namespace}/{name}", lambda: self._reconcile(key, name))
+
+    async def _reconcile(self, key: GangKey, name: str) -> float | None:
+        reconciler = self._jobs[key]
+        delay = await reconciler.reconcile()
+        if delay is None:
+            del self._jobs[key]
+            if not any(
+                other.name == name and namespace == key[0] for (namespace, _), other in self._jobs.items()
+            ):
+                self._metrics.forget(key[0], name)
+        elif "phaseTime" in (status := reconciler.status):
+            restarts = {cause.value: 0 for cause in RestartCause} | status.get("restartsByCause", {})
+            self._metrics.record(key[0], name, status, restarts, epoch(status["phaseTime"]))
+        return delay
+
+
+class _Reconciler:
+    """One job. What it remembers only saves requests: all that matters is in the cluster."""
+
+    def __init__(self, cluster: Cluster, body: Json) -> None:
+        self.name: str = body["metadata"]["name"]
+        self._cluster, self._body, self._deleted = cluster, body, False
+        self._parsed: tuple[object, DistributedJob] | None = None
+        self._reader = stores.StoreReader(cluster)
+        self._rejection: Rejection | None = None
+        self._retry_delay = self._retry_at = self._written_at = 0.0
+        self._posted: set[str] = set()
+        # The watches may not have listed an earlier job's children yet. A long finished one has none that run.
+        settled = time.time() - epoch(self.status.get("completionTime", "9999-01-01T00:00Z")) > RESYNC_SECONDS
+        self._resync_at = time.monotonic() + RESYNC_SECONDS if settled or not self.status else 0.0
+
+    @property
+    def status(self) -> Json:
+        return dict(self._body.get("status", {}))
+
+    def notice(self, body: Json, deleted: bool = False) -> None:
+        self._deleted |= deleted or "deletionTimestamp" in body["metadata"]
+        if int(body["metadata"]["resourceVersion"]) >= int(self._body["metadata"]["resourceVersion"]):
+            body["metadata"].pop("managedFields", None)
+            self._body = body
+
+    async def reconcile(self) -> float | None:
+        try:
+            return await self._reconcile()
+        except InvalidJob as error:
+            # The CRD lets in only what this model accepts, unless the two are of different releases.
+            problem = {
+                "reason": "InvalidSpec",
+                "message": plain(f"this operator cannot read the spec: {error}", 1000),
+            }
+            if not self._deleted and problem.items() - self.status.items():
+                await self._write_status(self._body, {"phase": "Pending"} | self.status | problem)
+            return None if self._deleted else RESYNC_SECONDS
+
+    async def _reconcile(self) -> float | None:
+        # A job without a status has no children, so there is nothing to be wrong about.
+        fresh = not self.status
+        if time.monotonic() >= self._resync_at:
+            fresh = await self._refresh()
+        if self._deleted:
+            return None
+        body, job, plan = await self._plan()
+        if not fresh and self._cannot_be_undone(body, job, plan):
+            await self._refresh()
+            if self._deleted:
+                return None
+            body, job, plan = await self._plan()
+
+        wake_after = min(plan.wake_after, self._resync_at - time.monotonic())
+        if plan.status != body.get("status"):
+            wait = self._written_at + STATUS_INTERVAL_SECONDS - time.monotonic()
+            if wait > 0 and _milestones(plan.status) == _milestones(body.get("status", {})):
+                wake_after, plan = min(wake_after, wait), replace(plan, events=())
+            elif not await self._write_status(body, plan.status):
+                return 0
+        await self._post_events(job, plan)
+        await self._act(job, plan)
+        return min(wake_after, self._retry_delay) if self._rejection else wake_after
+
+    def _job(self) -> DistributedJob:
+        version = self._body["metadata"]["generation"], self._body["metadata"].get("labels")
+        if self._parsed is None or self._parsed[0] != version:
+            self._parsed = version, parse_job(self._body)
+        return self._parsed[1]
+
+    async def _refresh(self) -> bool:
+        metadata = self._body["metadata"]
+        body = await self._cluster.api.get(names.KIND, metadata["namespace"], self.name)
+        if body is None or body["metadata"]["uid"] != metadata["uid"]:
+            self._deleted = True
+            return True
+        self.notice(body)
+        await self._cluster.refresh(self._job().gang)
+        self._resync_at = time.monotonic() + RESYNC_SECONDS * random.uniform(1, 2)
+        return True
+
+    async def _plan(self) -> tuple[Json, DistributedJob, Plan]:
+        gang = self._job().gang
+        active = self.status.get("phase") not in FINISHED
+        reports = await self._reader.read(gang) if active else StoreReports()
+        job = self._job()
+        facts = Facts(job, self.status, self._cluster.observed(gang), time.time(), reports, self._rejection)
+        return self._body, job, decide(facts)
+
+    def _cannot_be_undone(self, body: Json, job: DistributedJob, plan: Plan) -> bool:
+        """Watches of different kinds run apart, so such a step is first checked against fresh lists."""
+        before = body.get("status", {})
+        finishes = "completionTime" in plan.status and "completionTime" not in before
+        creates = self._is_retry_due() and (
+            plan.launch or (plan.store == "provide" and self._lacks_parts(job, plan))
+        )
+        return finishes or creates or plan.expired or plan.status["attempt"] != before.get("attempt")
+
+    def _lacks_parts(self, job: DistributedJob, plan: Plan) -> bool:
+        request = workers.store_request(job, plan.status["shards"])
+        has_service = self._cluster.observed(job.gang).has(workers.worker_service(job))
+        return not (has_service and stores.store_is_whole(self._cluster, request))
+
+    def _is_retry_due(self) -> bool:
+        return time.monotonic() >= self._retry_at
+
+    async def _write_status(self, body: Json, status: Json) -> bool:
+        """False if the job has changed since the plan was made."""
+        try:
+            self.notice(await self._cluster.api.replace_status(body | {"status": status}))
+        except ApiError as error:
+            if error.code not in (404, 409):
+                raise
+            self._resync_at = 0
+            return False
+        self._written_at = time.monotonic()
+        if status["phase"] != body.get("status", {}).get("phase"):
+            logger.info(
+                "%s/%s: %s: %s", body["metadata"]["namespace"], self.name, status["phase"], status["message"]
+            )
+        return True
+
+    async def _post_events(self, job: DistributedJob, plan: Plan) -> None:
+        for event in plan.events:
+            if (identity := f"{plan.status['attempt']}/{event.reason}") not in self._posted:
+                await self._cluster.post_event(job.gang, identity, event)
+                self._posted.add(identity)
+
+    async def _act(self, job: DistributedJob, plan: Plan) -> None:
+        cluster, gang = self._cluster, job.gang
+        if plan.expired:
+            await cluster.api.delete(names.KIND, gang.namespace, gang.name, gang.id)
+        for child in plan.delete:
+            await cluster.delete(gang, child)
+        await asyncio.gather(*(cluster.patch(gang, child, patch) for child, patch in plan.patch))
+        if plan.store == "release":
+            await stores.release_store(cluster, gang)
+        if not plan.launch and plan.store != "provide":
+            self._rejection, self._retry_at = None, 0
+        elif self._is_retry_due():
+            try:
+                await self._create_children(job, plan)
+                self._rejection, self._retry_delay = None, 0
+            except ChildRejected as error:
+                self._rejection = Rejection(error.reason, str(error), error.final)
+                self._retry_delay = min(2 * self._retry_delay or 0.5, MAX_RETRY_SECONDS)
+                self._retry_at = time.monotonic() + self._retry_delay
+                cluster.loops.wake(gang.key)
+
+    async def _create_children(self, job: DistributedJob, plan: Plan) -> None:
+        cluster, gang, shards = self._cluster, job.gang, plan.status["shards"]
+        if plan.store == "provide":
+            await stores.provide_store(cluster, workers.store_request(job, shards))
+        else:
+            await stores.provide_password(cluster, gang)
+        observed, bodies = cluster.observed(gang), [workers.worker_service(job)]
+        if plan.launch:
+            # After an upgrade, a new attempt's sidecars stay on the release that its shards run.
+            image = observed.shard_set.image if observed.shard_set else cluster.installation.image
+            installation = replace(cluster.installation, image=image)
+            bodies += workers.worker_jobs(job, plan.status["attempt"], shards, installation)
+        for body in bodies:
+            if not observed.has(body):
+                await cluster.create(gang, body)
+
+
+def _milestones(status: Json) -> object:
+    """The part of a status whose change is written at once."""
+    conditions = [(one["type"], one["status"]) for one in status.get("conditions", ())]
+    return conditions, [
+        status.get(field) for field in ("phase", "reason", "attempt", "launchTime", "startTime")
+    ]

@@ -1,0 +1,62 @@
+"""One reconcile loop for each gang, so that a slow or failing one never holds up another."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+
+from rallypoint_operator.control.api import ApiError
+from rallypoint_operator.observed import GangKey
+
+# Lets a burst of pod events cost one pass.
+PAUSE_SECONDS = 0.25
+MAX_BACKOFF_SECONDS = 30
+
+logger = logging.getLogger(__name__)
+
+Reconcile = Callable[[], Awaitable[float | None]]
+"""One pass. Returns the longest wait before the next, or None when the gang is gone."""
+
+
+class Loops:
+    def __init__(self) -> None:
+        self._loops: dict[GangKey, tuple[asyncio.Task[None], asyncio.Event]] = {}
+
+    def start(self, key: GangKey, name: str, reconcile: Reconcile) -> None:
+        """Wakes the gang's loop if it has one already."""
+        if key not in self._loops:
+            woken = asyncio.Event()
+            self._loops[key] = asyncio.create_task(self._run(key, name, reconcile, woken)), woken
+        self.wake(key)
+
+    def wake(self, key: GangKey) -> None:
+        if key in self._loops:
+            self._loops[key][1].set()
+
+    async def close(self) -> None:
+        tasks = [task for task, _ in self._loops.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _run(self, key: GangKey, name: str, reconcile: Reconcile, woken: asyncio.Event) -> None:
+        backoff = PAUSE_SECONDS
+        while True:
+            woken.clear()
+            try:
+                delay = await reconcile()
+            except Exception as error:
+                expected = isinstance(error, ApiError | aiohttp.ClientError | TimeoutError)
+                backoff = min(2 * backoff, MAX_BACKOFF_SECONDS)
+                logger.warning("%s: %r; next try in %g s", name, error, backoff, exc_info=not expected)
+                await asyncio.sleep(backoff)
+                continue
+            if delay is None:
+                del self._loops[key]
+                return
+            backoff = PAUSE_SECONDS
+            await asyncio.sleep(PAUSE_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(woken.wait(), max(delay - PAUSE_SECONDS, 0))

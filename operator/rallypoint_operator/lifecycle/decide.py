@@ -1,0 +1,114 @@
+"""Chooses the step that a job is at, and plans those around an attempt."""
+
+from dataclasses import replace
+
+from rallypoint_operator.children.workers import queue_name, shard_count
+from rallypoint_operator.conditions import Condition
+from rallypoint_operator.diagnosis import Event
+from rallypoint_operator.diagnosis.text import counted, epoch, timestamp
+from rallypoint_operator.lifecycle import attempts, endings
+from rallypoint_operator.lifecycle.plan import FINISHED, Facts, Phase, Plan
+from rallypoint_operator.store_state import store_ready
+
+
+def decide(facts: Facts) -> Plan:
+    # The shard count is kept in the status, since a later operator may have another default.
+    first = {"attempt": 0, "restarts": 0, "shards": shard_count(facts.job)}
+    facts = replace(facts, status=first | facts.status)
+    phase, spec = facts.status.get("phase"), facts.job.spec
+    if phase in FINISHED:
+        return endings.wind_down(facts)
+    if attempts.succeeded(facts):
+        return attempts.supervise(facts)
+    if spec.suspend:
+        return _suspend(facts)
+    if phase == Phase.SUSPENDED:
+        return _resume(facts)
+    if any(job.held and not job.deleting for job in facts.jobs):
+        return _wait_in_queue(facts)
+
+    facts = replace(facts, status={"startTime": timestamp(facts.now)} | facts.status)
+    if spec.active_deadline_seconds is None:
+        return _advance(facts)
+    left = epoch(facts.status["startTime"]) + spec.active_deadline_seconds - facts.now
+    if left <= 0:
+        message = f"the job was active for longer than its deadline of {spec.active_deadline_seconds} s"
+        return endings.fail(facts, "DeadlineExceeded", f"{message}; it was at: {facts.status.get('message')}")
+    plan = _advance(facts)
+    return replace(plan, wake_after=min(plan.wake_after, left))
+
+
+def _advance(facts: Facts) -> Plan:
+    if facts.rejection and facts.rejection.final:
+        return endings.fail(facts, facts.rejection.reason, facts.rejection.message)
+    if "launchTime" in facts.status:
+        return attempts.supervise(facts)
+    old_jobs = [job for job in facts.observed.jobs if job.attempt < facts.attempt]
+    if old_jobs or any(pod.attempt < facts.attempt for pod in facts.live_workers):
+        return Plan(facts.status_in(Phase.RESTARTING, facts.status.get("reason", "")), delete=old_jobs)
+    if len(facts.jobs) == len(facts.job.spec.all_roles):
+        return attempts.supervise(replace(facts, status=facts.status | {"launchTime": timestamp(facts.now)}))
+    return _launch(facts)
+
+
+def _launch(facts: Facts) -> Plan:
+    rejection, queued = facts.rejection, queue_name(facts.job) is not None
+    reason, message = (
+        (rejection.reason, rejection.message) if rejection else ("Starting", "creating the workers")
+    )
+    ranks = {"joined": 0, "expected": facts.job.spec.ranks}
+    status = facts.status_in(Phase.PENDING, reason, message=message, ranks=ranks)
+    events = [Event("Warning", reason, message)] if rejection else []
+    if queued and len(facts.job.spec.all_roles) > 1:
+        events.append(Event("Warning", "QueueIgnored", "a job with several roles is not passed to Kueue"))
+    # A job that is likely to wait in a queue gets its shards once it is seen not to.
+    return Plan(status, store="leave" if queued else "provide", launch=True, events=events, wake_after=1)
+
+
+def _suspend(facts: Facts) -> Plan:
+    launched = facts.status.get("launchTime") or (timestamp(facts.now) if facts.jobs else None)
+    message = "the job is suspended"
+    status = facts.status_in(
+        Phase.SUSPENDED,
+        "Suspended",
+        [
+            Condition("Suspended", True, "Suspended", message),
+            store_ready(facts.observed),
+            *attempts.UNSTARTED,
+        ],
+        **attempts.no_attendance(facts),
+        message=message,
+        launchTime=launched,
+        startTime=None,
+    )
+    events = [Event("Normal", "Suspended", message)]
+    return Plan(status, store=endings.release_when_unused(facts), delete=facts.observed.jobs, events=events)
+
+
+def _resume(facts: Facts) -> Plan:
+    attempt = facts.attempt + ("launchTime" in facts.status)
+    message = f"the job was resumed as attempt {attempt}"
+    resumed = Condition("Suspended", False, "Resumed", message)
+    status = facts.status_in(
+        Phase.PENDING, "Resumed", [resumed], attempt=attempt, launchTime=None, message=message
+    )
+    return Plan(status, events=[Event("Normal", "Resumed", message)], wake_after=0)
+
+
+def _wait_in_queue(facts: Facts) -> Plan:
+    """The Job is left to whoever holds it. Its shards go, so that it resumes on empty keys."""
+    held = next(job for job in facts.jobs if job.held)
+    queue = queue_name(facts.job)
+    message = f"Job {held.name} with {counted(held.pods, 'pod')} is held suspended"
+    message += f" in queue {queue}" if queue else ""
+    timeline = [entry for entry in facts.status.get("timeline", ()) if entry["attempt"] < facts.attempt]
+    status = facts.status_in(
+        Phase.PENDING,
+        "Queued",
+        [store_ready(facts.observed), *attempts.UNSTARTED],
+        **attempts.no_attendance(facts),
+        message=message,
+        timeline=timeline or None,
+        startTime=None,
+    )
+    return Plan(status, store=endings.release_when_unused(facts), events=[Event("Normal", "Queued", message)])

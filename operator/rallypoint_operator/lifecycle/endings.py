@@ -1,0 +1,94 @@
+"""Finishes a job: stops what still runs, keeps the workers' logs, and releases the shards."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from rallypoint_operator.conditions import Condition
+from rallypoint_operator.diagnosis import Event
+from rallypoint_operator.diagnosis.text import epoch, timestamp
+from rallypoint_operator.lifecycle.plan import IDLE_SECONDS, Facts, Phase, Plan
+from rallypoint_operator.names import Json
+from rallypoint_operator.observed import STOP_DEADLINE, Child, WorkerJob
+from rallypoint_operator.spec.model import MAX_INT32
+
+# Keeping a running pod's log takes a write for that pod, so only this many are kept. The Job deletes the rest.
+RUNNING_PODS_KEPT = 16
+MAX_STOP_SECONDS = 60
+
+_RELEASED = Condition("StoreReady", False, "Released", "the job has finished")
+
+
+def succeed(facts: Facts) -> Plan:
+    message = "every worker finished"
+    status = facts.status_in(
+        Phase.SUCCEEDED,
+        "Completed",
+        [Condition("Complete", True, "Completed", message), _RELEASED],
+        message=message,
+        completionTime=timestamp(facts.now),
+        missing=None,
+        waits=None,
+    )
+    return Plan(status, events=[Event("Normal", "Succeeded", message)], wake_after=0)
+
+
+def fail(facts: Facts, reason: str, message: str) -> Plan:
+    conditions = [Condition("Failed", True, reason, message), _RELEASED]
+    if reason == "SysctlForbidden":
+        conditions.append(Condition("StoreTuned", False, reason, message))
+    status = facts.status_in(
+        Phase.FAILED, reason, conditions, message=message, completionTime=timestamp(facts.now)
+    )
+    return Plan(status, events=[Event("Warning", "Failed", message)], wake_after=0)
+
+
+def release_when_unused(facts: Facts) -> Literal["release", "leave"]:
+    """Workers that are being stopped may still save a checkpoint through the store."""
+    return "leave" if facts.live_workers else "release"
+
+
+def keep_pods(jobs: Iterable[WorkerJob]) -> list[tuple[Child, Json]]:
+    """At its backoffLimit a Job deletes its other pods, and their logs with them."""
+    return [
+        (job, {"spec": {"backoffLimit": MAX_INT32}}) for job in jobs if _is_active(job) and not job.keeps_pods
+    ]
+
+
+def _is_active(job: WorkerJob) -> bool:
+    return not (job.complete or job.failure or job.stopped or job.deleting or job.held)
+
+
+def wind_down(facts: Facts) -> Plan:
+    since = facts.now - epoch(facts.status["completionTime"])
+    ttl = facts.job.spec.ttl_seconds_after_finished
+    if ttl is not None and since >= ttl:
+        return Plan(facts.status, expired=True)
+    wake_after = 5 if any(map(_is_active, facts.jobs)) else IDLE_SECONDS
+    return Plan(
+        facts.status,
+        store=release_when_unused(facts),
+        delete=[job for job in facts.observed.jobs if job.held or job.attempt < facts.attempt],
+        patch=keep_pods(facts.jobs) or _stop_workers(facts, since),
+        wake_after=wake_after if ttl is None else min(wake_after, ttl - since),
+    )
+
+
+def _stop_workers(facts: Facts, since: float) -> list[tuple[Child, Json]]:
+    """A pod past its deadline is stopped and stays. A Job past its deadline deletes the pods that are left."""
+    jobs = [job for job in facts.jobs if _is_active(job)]
+    stop = {"spec": {"activeDeadlineSeconds": STOP_DEADLINE}}
+    pods = [
+        pod
+        for pod in facts.live_workers
+        if not pod.deleting and any(pod.owner_uid == job.uid for job in jobs)
+    ]
+    if since < MAX_STOP_SECONDS:
+        room = RUNNING_PODS_KEPT - sum(pod.stopped for pod in facts.observed.workers)
+        at_fault = facts.status.get("firstFailure", {}).get("pod")
+        running = [pod for pod in pods if pod.running and not pod.stopped]
+        running.sort(key=lambda pod: (pod.name != at_fault, pod.state.index))
+        if room > 0 and running:
+            return [(pod, stop) for pod in running[:room]]
+        if any(pod.stopped or pod.finished_at or (pod.state.failure and not pod.running) for pod in pods):
+            return []
+    return [(job, stop) for job in jobs]

@@ -1,0 +1,27 @@
+"""How many shards a job gets, and what its sidecars and shards ask of the scheduler."""
+
+import math
+
+from rallypoint_operator.names import Json
+
+RANKS_PER_SHARD = 2048
+MAX_DEFAULT_SHARDS = 16
+
+
+def default_shards(ranks: int) -> int:
+    return min(math.ceil(ranks / RANKS_PER_SHARD), MAX_DEFAULT_SHARDS)
+
+
+# Neither has a CPU limit: both work in one short burst, which throttling would stretch.
+def sidecar_resources() -> Json:
+    return {"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}}
+
+
+def shard_resources(ranks: int, shards: int) -> Json:
+    # Gloo's addresses grow with the square of the world: about 8 bytes for each pair of ranks.
+    data_mib = math.ceil(8 * ranks**2 / shards / 2**20)
+    millicores = max(50, min(1000, 1000 * ranks // (shards * RANKS_PER_SHARD)))
+    return {
+        "requests": {"cpu": f"{millicores}m", "memory": f"{96 + data_mib}Mi"},
+        "limits": {"memory": f"{1024 + 3 * data_mib}Mi"},
+    }

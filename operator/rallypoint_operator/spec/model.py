@@ -1,0 +1,166 @@
+"""The spec of a DistributedJob. The CRD, the field reference and `rallypoint render` all come from here.
+
+Rules that span several fields are in rules.py.
+"""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from rallypoint_operator.names import WORKER, Json
+from rallypoint_operator.spec import pod_types
+
+if TYPE_CHECKING:
+    PodTemplate = Resources = Affinity = Toleration = Json
+    Size = int | str
+else:
+    PodTemplate = pod_types.pod_type("PodTemplateSpec")
+    Resources = pod_types.pod_type("ResourceRequirements")
+    Affinity = pod_types.pod_type("Affinity")
+    Toleration = pod_types.pod_type("Toleration")
+    Size = pod_types.Size
+
+MAX_ROLES = 8
+MAX_NODES = 100_000
+MAX_INT32 = 2**31 - 1
+DNS_LABEL = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
+
+Tuning = Literal["Auto", "Required", "Off"]
+Transport = Literal["shm", "uv", "ibv"]
+Channel = Literal["basic", "cma", "mpt_uv", "cuda_basic", "cuda_xth", "cuda_ipc", "cuda_gdr"]
+Nodes = Annotated[int, Field(ge=1, le=MAX_NODES)]
+Processes = Annotated[int, Field(ge=1, le=1024)]
+Seconds = Annotated[int, Field(ge=1, le=MAX_INT32)]
+ContainerNames = Annotated[
+    list[Annotated[str, Field(max_length=63)]], Field(min_length=1, max_length=pod_types.MAX_CONTAINERS)
+]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True
+    )
+
+
+class Role(Model):
+    name: str = Field(pattern=DNS_LABEL, max_length=24)
+    """The role's name, which its pods carry in their names and in the label rallypoint.dev/role."""
+    nodes: Nodes
+    """The number of pods in this role."""
+    procs_per_node: Processes = 1
+    """The number of ranks in each pod of this role."""
+    template: PodTemplate
+    """The pod template of this role, under the same rules as spec.template."""
+    worker_containers: ContainerNames | None = None
+    """The containers of this role's template that run ranks. Defaults to the first."""
+
+
+class Storage(Model):
+    size: Size
+    """The size of each shard's volume, such as 1Gi."""
+    storage_class_name: str | None = None
+    """The StorageClass of the volumes. Defaults to the cluster's default class."""
+
+
+class Store(Model):
+    shards: int | None = Field(None, ge=1, le=64)
+    """The number of shards. The default grows with the number of ranks."""
+    backlog: int = Field(65535, ge=128, le=MAX_INT32)
+    """The listen backlog that each shard asks for. The condition StoreTuned reports what the kernel granted."""
+    tuning: Tuning = "Auto"
+    """Whether shard pods set the unsafe sysctls that a large backlog needs. Auto falls back where the cluster
+    refuses them, Required fails the job there, and Off never asks. In YAML, write "Off" in quotes."""
+    storage: Storage | None = None
+    """Gives each shard a PersistentVolumeClaim, so that its data outlives its pod. The claims are deleted with
+    the shards. Without it, data lives in an emptyDir."""
+    resources: Resources | None = None
+    """The requests and limits of each shard. The default grows with the number of ranks."""
+    node_selector: dict[str, str] | None = None
+    """The node selector of the shard pods."""
+    tolerations: list[Toleration] | None = None
+    """The tolerations of the shard pods."""
+    affinity: Affinity | None = None
+    """The affinity of the shard pods. They prefer different nodes in any case."""
+
+
+class Sidecar(Model):
+    resources: Resources | None = None
+    """The requests and limits of the sidecar in each worker pod, in place of the defaults."""
+
+
+class Rpc(Model):
+    transports: list[Transport] | None = Field(None, min_length=1, max_length=3)
+    """TensorPipe's transports, where the program chooses none. With several pods, the last must be uv or ibv."""
+    channels: list[Channel] | None = Field(None, min_length=1, max_length=7)
+    """TensorPipe's channels, where the program chooses none."""
+    max_concurrent_dials: int | None = Field(None, ge=1, le=MAX_INT32)
+    """How many ranks may make their first connection to one RPC listener at a time. Defaults to 16."""
+
+
+class JobSpec(Model):
+    """What to run. Give either nodes and template, or roles."""
+
+    nodes: Nodes | None = None
+    """The number of worker pods."""
+    procs_per_node: Processes | None = None
+    """The number of ranks in each pod. Defaults to 1. Above 1, the command must start them, as torchrun does."""
+    template: PodTemplate | None = None
+    """An ordinary pod template (kubectl explain job.spec.template). Every container needs an image. Leave out
+    restartPolicy, hostname and subdomain: the operator sets them."""
+    worker_containers: ContainerNames | None = None
+    """The containers of the template that run ranks, and so get the variables and the hook. Defaults to the
+    first. Other containers are left as they are."""
+    roles: list[Role] | None = Field(None, min_length=1, max_length=MAX_ROLES)
+    """Groups of pods with different templates, such as a parameter server and its trainers. They form one
+    world, ranked in this order."""
+    max_restarts: int = Field(3, ge=0, le=MAX_INT32)
+    """How often all workers restart after a failure before the job fails. Preemption, eviction and suspension
+    do not count."""
+    rendezvous_timeout_seconds: Seconds = 600
+    """How long the ranks may take to join, from the first one's arrival, before the attempt fails."""
+    active_deadline_seconds: Seconds | None = None
+    """How long the job may take, over all attempts, before it fails. The clock starts again when a suspended
+    or queued job resumes."""
+    ttl_seconds_after_finished: int | None = Field(None, ge=0, le=MAX_INT32)
+    """How long after it finished the job is deleted, with its pods and their logs. By default it stays."""
+    suspend: bool = False
+    """Removes the workers and the shards. Setting it back to false starts a new attempt."""
+    shm_size: Size | None = None
+    """The size of a memory-backed /dev/shm for the worker containers, such as 8Gi. A container's own mount at
+    that path wins."""
+    connect: Literal["Hook", "Environment"] = "Hook"
+    """How ranks reach the sidecar. Hook loads a small import hook into Python. Environment only sets variables:
+    it suits env:// without torchrun, and gives no per-rank diagnosis."""
+    sidecar: Sidecar = Sidecar()
+    """The sidecar that the operator adds to each worker pod."""
+    rpc: Rpc | None = None
+    """Defaults for torch.distributed.rpc. Needs connect: Hook."""
+    store: Store = Store()
+    """The shards that hold the job's keys."""
+
+    @property
+    def all_roles(self) -> list[Role]:
+        """The roles, or the one that nodes and template describe."""
+        return self.roles or [
+            Role.model_construct(
+                name=WORKER,
+                nodes=self.nodes,
+                procs_per_node=self.procs_per_node or 1,
+                template=self.template,
+                worker_containers=self.worker_containers,
+            )
+        ]
+
+    @property
+    def ranks(self) -> int:
+        return sum(role.nodes * role.procs_per_node for role in self.all_roles)
+
+
+MUTABLE_FIELDS = (
+    "suspend",
+    "maxRestarts",
+    "rendezvousTimeoutSeconds",
+    "activeDeadlineSeconds",
+    "ttlSecondsAfterFinished",
+)

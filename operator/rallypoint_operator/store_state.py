@@ -1,0 +1,88 @@
+"""Judges a gang's store from its pods and from what its shards report."""
+
+from dataclasses import dataclass, field
+
+from rallypoint_operator.children.store import UNSAFE_SYSCTLS
+from rallypoint_operator.conditions import Condition
+from rallypoint_operator.names import Json
+from rallypoint_operator.observed import Observed, Pod
+from rallypoint_operator.spec.model import Store
+from rallypoint_sidecar.joining.roster import Roster
+
+
+@dataclass(frozen=True)
+class StoreReports:
+    statuses: dict[str, Json] = field(default_factory=dict)
+    """Each shard's /status, by pod name."""
+    roster: Roster | None = None
+
+    def roster_of(self, attempt: int) -> Roster | None:
+        return self.roster if self.roster and self.roster.get("attempt") == attempt else None
+
+    def lost(self, attempt: int) -> list[str]:
+        """The shards that lack data which this attempt has asked for."""
+        statuses = self.statuses.items()
+        return sorted(
+            name for name, status in statuses if status.get("lost") and status.get("attempt") == attempt
+        )
+
+
+def _own_pods(observed: Observed) -> list[Pod]:
+    return [pod for pod in observed.shards if observed.shard_set and pod.owner_uid == observed.shard_set.uid]
+
+
+def sysctl_refusal(observed: Observed) -> str:
+    """Why the shard set's pods were turned away for their sysctls, if they were."""
+    for pod in _own_pods(observed):
+        if pod.sysctl_refusal:
+            return f"the kubelet of node {pod.state.host} refuses the sysctls: {pod.sysctl_refusal}"
+    rejection = observed.pod_rejections.get(observed.shard_set.uid, "") if observed.shard_set else ""
+    return f"admission refuses the sysctls: {rejection}" if "sysctl" in rejection.lower() else ""
+
+
+def tuning_advice() -> str:
+    return (
+        f"An administrator can start the kubelets with --allowed-unsafe-sysctls={','.join(UNSAFE_SYSCTLS)}, "
+        "and exempt the namespace from Pod Security's baseline and restricted levels"
+    )
+
+
+def store_ready(observed: Observed) -> Condition:
+    shard_set = observed.shard_set
+    if shard_set is None or shard_set.deleting:
+        return Condition("StoreReady", False, "NoShards", "the store has no shards")
+    pods = sorted(
+        (pod for pod in _own_pods(observed) if not pod.gone and not pod.ended), key=lambda pod: pod.name
+    )
+    unready = [pod for pod in pods if not pod.ready or pod.deleting]
+    if len(pods) < shard_set.replicas and (rejection := observed.pod_rejections.get(shard_set.uid)):
+        return Condition("StoreReady", False, "Rejected", rejection)
+    for pod in unready:
+        if pod.state.detail:
+            message = f"shard {pod.name} is not ready ({pod.state.obstacle}: {pod.state.detail})"
+            return Condition("StoreReady", False, str(pod.state.obstacle), message)
+    if unready or len(pods) < shard_set.replicas:
+        return Condition("StoreReady", False, "ShardsNotReady", "the shards are not ready yet")
+    return Condition("StoreReady", True, "ShardsReady", "every shard is ready")
+
+
+def store_tuned(options: Store, observed: Observed, reports: StoreReports) -> Condition | None:
+    """None until every shard has said what the kernel granted."""
+    granted = [
+        status["backlog"] for status in reports.statuses.values() if isinstance(status.get("backlog"), int)
+    ]
+    if observed.shard_set is None or len(granted) < max(observed.shard_set.replicas, 1):
+        return None
+    if min(granted) >= options.backlog:
+        return Condition(
+            "StoreTuned", True, "BacklogGranted", f"the kernel granted a backlog of {min(granted)}"
+        )
+    shortfall = f"the kernel granted a backlog of {min(granted)}, not {options.backlog}"
+    if options.tuning == "Off":
+        message = f"{shortfall}, since store.tuning is Off. To raise it, use Auto. {tuning_advice()}"
+        return Condition("StoreTuned", False, "TuningOff", message)
+    if because := observed.shard_set.untuned_because:
+        return Condition(
+            "StoreTuned", False, "SysctlForbidden", f"{shortfall}, since {because}. {tuning_advice()}"
+        )
+    return Condition("StoreTuned", False, "BacklogLimited", f"{shortfall}, although the sysctls were set")

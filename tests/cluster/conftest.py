@@ -1,0 +1,56 @@
+"""Each module gets a namespace. The jobs that its selected tests name with `starts` are applied together."""
+
+import pytest
+
+from support import cluster
+from support.cluster import Namespace
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "starts(*objects): applied when the module begins; `job` is the last")
+    config.addinivalue_line("markers", "disruptive: restarts the operator or the kubelet, so it runs last")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("disruptive") is not None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _needs_cluster():
+    if not cluster.KUBECONFIG:
+        pytest.skip("no cluster: run dev/test-cluster.sh, or set RALLYPOINT_TEST_KUBECONFIG")
+
+
+@pytest.fixture(scope="module")
+def new_namespace(request):
+    """Makes namespaces, with the given labels, that last as long as the module."""
+    made = []
+
+    def make(labels=None):
+        made.append(Namespace.create(request.path.stem.replace("_", "-"), labels))
+        return made[-1]
+
+    yield make
+    for namespace in made:
+        namespace.remove()
+
+
+@pytest.fixture(scope="module")
+def namespace(request, new_namespace):
+    namespace = new_namespace()
+    tests = [item for item in request.session.items if item.path == request.path]
+    if objects := [one for item in tests for mark in item.iter_markers("starts") for one in mark.args]:
+        namespace.apply(*objects)
+    return namespace
+
+
+@pytest.fixture
+def job(request, namespace):
+    return namespace.job(request.node.get_closest_marker("starts").args[-1]["metadata"]["name"])
+
+
+@pytest.fixture
+def own_cluster():
+    """For tests that need the node itself."""
+    if not cluster.ON_TEST_CLUSTER:
+        pytest.skip("needs the test cluster of dev/cluster.sh")

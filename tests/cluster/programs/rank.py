@@ -1,0 +1,44 @@
+"""A rank that speaks to its sidecar without PyTorch, whose import would cost each pod seconds of CPU."""
+
+import json
+import os
+import socket
+import struct
+import time
+
+ATTEMPT = int(os.environ["ATTEMPT"])
+RANK = int(os.environ.get("RANK", -1))
+gateway, store = socket.socket(socket.AF_UNIX), socket.socket()
+
+
+def join():
+    """Returns once the whole world has joined, as init_process_group does."""
+    request = {
+        "op": "join",
+        "function": "init_process_group",
+        "port": int(os.environ["MASTER_PORT"]),
+        "rank": RANK,
+        "world": int(os.environ["WORLD_SIZE"]),
+        "process": os.urandom(8).hex(),
+    }
+    gateway.connect("/rallypoint/gateway.sock")
+    gateway.sendall(json.dumps(request).encode() + b"\n")
+    connect(json.loads(gateway.makefile().readline())["port"])
+    print("joined")
+
+
+def connect(port):
+    store.connect(("127.0.0.1", port))
+    store.sendall(bytes.fromhex("00cef7853c"))
+
+
+def add(key, amount=1):
+    store.sendall(b"\x04" + struct.pack("<Q", len(key)) + key.encode() + struct.pack("<q", amount))
+    return struct.unpack("<q", store.recv(8, socket.MSG_WAITALL))[0]
+
+
+def pause():
+    """Until the test calls `proceed`."""
+    print("paused")
+    while not os.path.exists("/tmp/proceed"):
+        time.sleep(0.1)

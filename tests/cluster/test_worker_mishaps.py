@@ -1,0 +1,112 @@
+"""Workers crash, or are evicted or deleted."""
+
+import pytest
+
+from support.cluster import WORKER_IMAGE, djob, eventually, template
+
+FIRST_ATTEMPT_PAUSES = "join(); print('count', add('count'))\nif ATTEMPT == 0: pause()"
+BOTH_CRASH_ONCE = """join(); print('count', add('count'))
+if ATTEMPT == 0:
+    if RANK == 1:
+        pause()
+        add('crash')
+    while not add('crash', 0):
+        time.sleep(0.1)
+    raise SystemExit(3)
+"""
+
+
+def evict(namespace, pod):
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    namespace.call("POST", "Pod", pod, eviction, "/eviction")
+
+
+def counts(logs):
+    return sorted(line for log in logs for line in log.splitlines() if line.startswith("count"))
+
+
+@pytest.mark.starts(djob("crash", BOTH_CRASH_ONCE, nodes=2))
+def test_two_workers_crash_and_the_gang_restarts_once_on_empty_keys(job):
+    job.wait_for_logs("count", pods=2)
+    shards = job.shard_uids()
+    job.proceed(job.workers()[1])
+
+    def next_attempt_began():
+        pods = job.children("Pod", component="worker")
+        attempts = {pod["metadata"]["labels"]["rallypoint.dev/attempt"] for pod in pods}
+        assert len(attempts) <= 1, "old and new workers overlap"
+        return attempts == {"1"}
+
+    eventually(next_attempt_began, "the next attempt")
+    assert job.shard_uids() == shards
+    status = job.wait(phase="Succeeded", attempt=1, restarts=1, restartsByCause={"WorkerFailed": 1})
+    assert counts(job.logs()) == ["count 1", "count 2"]
+    assert status["firstFailure"]["attempt"] == 0
+    assert [entry["attempt"] for entry in status["timeline"]] == [0, 1]
+    assert [event["reason"] for event in job.events()].count("Restarting") == 1
+
+
+@pytest.mark.starts(
+    djob("always", "join()\nif RANK == 1: raise ValueError('no data')\npause()", nodes=2, maxRestarts=1)
+)
+def test_command_always_fails_and_every_log_is_kept(job):
+    status = job.wait(phase="Failed", attempt=1, restarts=1)
+    assert "rank 1" in status["message"]
+    assert "ValueError: no data" in status["message"]
+    assert job.condition("Failed", status)["reason"] == "WorkerFailed"
+    job.wait_for_release()
+    assert [pod["status"]["phase"] for pod in job.children("Pod")] == ["Failed", "Failed"]
+    survivor, culprit = job.logs()
+    assert "paused" in survivor
+    assert "no data" in culprit
+
+
+@pytest.mark.starts(djob("evicted", FIRST_ATTEMPT_PAUSES, nodes=2, maxRestarts=0))
+def test_eviction_uses_up_no_restart(job, namespace):
+    job.wait_for_logs("paused", pods=2)
+    evict(namespace, job.workers()[1])
+    job.wait(attempt=1, restarts=0, restartsByCause={"Disruption": 1})
+
+
+SAVES_AND_EXITS = (
+    f"import signal; signal.signal(signal.SIGTERM, lambda *_: os._exit(0))\n{FIRST_ATTEMPT_PAUSES}"
+)
+
+
+@pytest.mark.starts(djob("polite", SAVES_AND_EXITS, maxRestarts=0))
+def test_evicted_worker_that_exits_with_0_has_not_finished(job, namespace):
+    job.wait_for_logs("paused", pods=1)
+    evict(namespace, job.workers()[0])
+    job.wait(attempt=1, restarts=0, restartsByCause={"Disruption": 1})
+
+
+@pytest.mark.starts(djob("deleted", "join(); pause()"))
+def test_pod_is_deleted_and_then_the_whole_job(job, namespace):
+    job.wait(phase="Running")
+    namespace.delete("Pod", job.workers()[0])
+    job.wait(lambda status: "launchTime" in status, attempt=1, restartsByCause={"PodLost": 1})
+    namespace.delete("Job", "deleted-1")
+    job.wait(attempt=2, restarts=2, restartsByCause={"PodLost": 2})
+
+
+def with_helper():
+    pod = template("raise SystemExit(3)")
+    helper = {"name": "helper", "image": WORKER_IMAGE, "command": ["sh", "-c", "env; sleep 600"]}
+    pod["spec"]["containers"].insert(0, helper)
+    return pod
+
+
+@pytest.mark.starts(djob("helper", template=with_helper(), workerContainers=["main"], maxRestarts=0))
+def test_worker_fails_while_another_container_keeps_its_pod_running(job):
+    assert job.wait(phase="Failed")["firstFailure"]["exitCode"] == 3
+    job.wait_for_release()
+    (variables,) = job.logs("helper")
+    assert "HOSTNAME" in variables
+    assert "MASTER_ADDR" not in variables
+
+
+@pytest.mark.starts(
+    djob("late", "if RANK == 0: join()\npause()", nodes=2, maxRestarts=0, rendezvousTimeoutSeconds=8)
+)
+def test_rank_never_joins(job):
+    assert "waiting for rank 1" in job.wait(phase="Failed", reason="RendezvousTimeout")["message"]
