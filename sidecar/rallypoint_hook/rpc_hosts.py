@@ -5,11 +5,12 @@ Gloo and TensorPipe advertise whatever the host's name resolves to, and loopback
 
 from __future__ import annotations
 
-import ipaddress
 import os
 import socket
 from pathlib import Path
 from typing import Any
+
+from .master import addresses_of, is_local, is_loopback
 
 INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME")
 
@@ -45,11 +46,10 @@ class Census:
 def host_name_fault() -> str | None:
     """Why other hosts cannot use the address that goes with this host's name."""
     name = socket.gethostname()
-    try:
-        address = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)[0][4][0]
-    except (OSError, UnicodeError):
-        return f"the host name {name!r} does not resolve"
-    if ipaddress.ip_address(str(address).partition("%")[0]).is_loopback:
+    address = next(filter(is_local, addresses_of(name)), None)
+    if address is None:
+        return f"the host name {name!r} resolves to no address of this host"
+    if is_loopback(address):
         return f"the host name {name!r} resolves to the loopback address {address}"
     return None
 

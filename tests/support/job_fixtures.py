@@ -1,0 +1,27 @@
+"""What the conftest of every folder that runs PyTorch jobs imports."""
+
+import pytest
+
+from support.jobs import torch_release
+from support.processes import Services
+
+__all__ = ["pytest_collection_modifyitems", "pytest_configure", "shared_shards"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_torch(major, minor): deselected on older releases")
+
+
+def pytest_collection_modifyitems(config, items):
+    def too_old(item):
+        marker = item.get_closest_marker("needs_torch")
+        return marker is not None and torch_release() < marker.args
+
+    config.hook.pytest_deselected(items=[item for item in items if too_old(item)])
+    items[:] = [item for item in items if not too_old(item)]
+
+
+@pytest.fixture(scope="session")
+def shared_shards(tmp_path_factory):
+    with Services(tmp_path_factory.mktemp("shards")) as services:
+        yield services.shards(2)
