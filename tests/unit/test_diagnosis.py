@@ -121,6 +121,14 @@ def test_proof_of_a_pod_on_the_stock_store_ends_the_attempt():
     assert (verdict["reason"], verdict["pod"]) == ("HookNotLoaded", "llama-0-2")
 
 
+def test_a_pod_may_have_the_hook_in_one_python_and_not_in_its_rank():
+    found = [{"kind": "stock_client", "detail": "a stock client dialled", "nodes": nodes([0])}]
+    seen = observation(4, roster(range(4), joins=[join(4, [2])], findings=found))
+    assert diagnosed(seen, now=T0 + 15).verdict is None
+    result = diagnosed(seen, now=T0 + 21)
+    assert (result.verdict["pod"], result.hook.holds) == ("llama-0-2", False)
+
+
 def test_a_job_without_any_hook_runs_as_on_stock_pytorch():
     result = diagnosed(observation(4, roster([]), rendezvous_timeout=1))
     assert (result.running, result.complete, result.verdict) == (True, False, None)

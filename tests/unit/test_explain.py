@@ -87,6 +87,11 @@ def test_a_warning_is_the_cause_only_of_the_errors_that_it_leads_to():
     assert "Only 3 of 4" in first_cause(f"{warning}\n{message('clients joined')}")
 
 
+def test_a_retried_connection_is_only_a_warning():
+    note = "[c10d] recvValue failed on SocketImpl(fd=4): Failed to recv, got 0 bytes."
+    assert explain(f"{note}\n{message('retrying')}").startswith("Warning (line 2)")
+
+
 def test_the_programs_own_exception_outranks_the_timeouts_of_its_peers():
     log = f"{HEALTHY}{TRACEBACK}{message('clients joined')}\n{TRACEBACK}KeyError: 'lr'\n"
     assert "Log:    KeyError: 'lr'" in first_cause(log)

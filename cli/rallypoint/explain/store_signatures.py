@@ -15,9 +15,15 @@ SIGNATURES = (
     ),
     Signature(
         "rallypoint-missing", "store", Weight.SYMPTOM, "rallypoint: ",
-        r"rallypoint: .*?timed out.*?waiting for (?P<who>(?:ranks?|the launcher of nodes?) [\d,.-]+)",
+        r"rallypoint: (?:.*?timed out )?waiting for (?P<who>(?:ranks?|the launcher of nodes?) [\d,.-]+)",
         "Init could not finish without {who}.",
         "Read the log there. `rallypoint status` names the pod and the cause.",
+    ),
+    Signature(
+        "rallypoint-unhooked", "store", Weight.CAUSE, "rallypoint: ",
+        r"a process without the hook uses port",
+        "Some ranks have Rallypoint's hook and others use PyTorch's own store, so they can never meet.",
+        "Give every worker container a `command`, keep PYTHONPATH, and avoid python -I, -E and -S.",
     ),
     Signature(
         "rallypoint-out-of-reach", "network", Weight.SYMPTOM, "rallypoint: ",
@@ -109,7 +115,8 @@ SIGNATURES = (
     ),
     Signature(
         "store-gone", "network", Weight.ECHO, "got 0 bytes",
-        r"[Ff]ailed to recv, got 0 bytes",
+        # "recvValue failed on" is a mere note, which also comes before a retry that succeeds.
+        r"^(?!.*recv\w+ failed on).*[Ff]ailed to recv, got 0 bytes",
         "The process that hosts the store has died, or has exited after waiting in vain for a missing rank.",
         "Read the exit status of rank 0 and the end of its log.",
     ),

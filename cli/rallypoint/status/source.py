@@ -10,10 +10,11 @@ import urllib3
 import yaml
 from kubernetes import client, config
 
+from rallypoint_operator import names
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_sidecar.errors import SetupError
 
-DISTRIBUTED_JOB = "distributedjob"
+DISTRIBUTED_JOB = names.KIND.lower()
 _SHORT_NAMES = {
     "djob": DISTRIBUTED_JOB,
     "sts": "statefulset",
@@ -75,7 +76,7 @@ class Source:
 
     def _distributed_job(self, target: Target) -> list[tuple[str, str, dict[str, Any]]]:
         job = client.CustomObjectsApi(self._api).get_namespaced_custom_object(
-            "rallypoint.dev", "v1alpha1", self._namespace, "distributedjobs", target.name,
+            names.GROUP, names.VERSION, self._namespace, names.PLURAL, target.name,
             _request_timeout=_TIMEOUT_SECONDS,
         )  # fmt: skip
         return [(job["kind"], target.name, job.get("status") or {})]

@@ -7,12 +7,11 @@ from typing import Any, TypeAlias
 
 from rallypoint_operator.diagnosis.text import epoch, plain, without_colours
 from rallypoint_operator.diagnosis.workers import Cause, Exit, Worker
+from rallypoint_operator.names import ROLE_LABEL, SIDECAR_CONTAINER
 
 Json: TypeAlias = Mapping[str, Any]
 
-SIDECAR_CONTAINER = "rallypoint"
 _INDEX = "batch.kubernetes.io/job-completion-index"
-_ROLE = "rallypoint.dev/role"
 _ORDINARY_WAITS = {"ContainerCreating", "PodInitializing"}
 _EXCEPTION_LINE = re.compile(r"\b\w*(?:Error|Exception)\b: .*")
 _LAUNCHER_SUMMARY = "ChildFailedError"
@@ -31,7 +30,7 @@ def pod_record(pod: Json, role: str | None = None, index: int | None = None) -> 
     return Worker(
         name=metadata["name"],
         index=int((metadata.get("annotations") or {}).get(_INDEX, 0)) if index is None else index,
-        role=(metadata.get("labels") or {}).get(_ROLE, "") if role is None else role,
+        role=(metadata.get("labels") or {}).get(ROLE_LABEL, "") if role is None else role,
         host=pod["spec"].get("nodeName"),
         created=_time(metadata.get("creationTimestamp")),
         scheduled=_time(placed.get("lastTransitionTime")) if placed.get("status") == "True" else None,

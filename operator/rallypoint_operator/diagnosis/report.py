@@ -57,6 +57,9 @@ def diagnose(seen: Observation, previous: Mapping[str, Any], now: float) -> Diag
         status["waits"] = waits
         if not status.get("missing"):
             status["message"] = waits[0]["message"]
+    # Gloo hangs on a bad address only after every rank has joined, when the message would look healthy.
+    if status["findings"] and status["findings"][0]["message"] not in status["message"]:
+        status["message"] += f"; warning: {status['findings'][0]['message']}"
 
     verdict = verdicts.membership_error(seen)
     if not complete and not verdict:
@@ -117,6 +120,4 @@ def _running_unjoined(seen: Observation, hook: verdicts.Condition, entry: Mappin
     roster = seen.roster
     if roster and not (roster["launches"] or roster["errors"]) and roster["first_arrival_at"]:
         return "running; the program uses the store without a fixed world, so ranks are not counted"
-    if seen.nodes_with("standalone"):
-        return "running; each launcher has a rendezvous of its own, so ranks are not counted"
     return None

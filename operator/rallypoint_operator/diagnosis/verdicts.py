@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rallypoint_operator.diagnosis.attendance import attendance
 from rallypoint_operator.diagnosis.causes import lacks_hook
 from rallypoint_operator.diagnosis.failures import failure_record
 from rallypoint_operator.diagnosis.observation import Observation
@@ -46,10 +47,16 @@ def split_by_hook(seen: Observation, now: float) -> dict[str, Any] | None:
         return None
     unhooked = sorted(seen.nodes_with("stepped_aside") & seen.by_node.keys())
     if not unhooked and seen.nodes_with("stock_client"):
-        unhooked = [node for node in seen.by_node if lacks_hook(seen, node, now)]
+        absent = [
+            node for node in attendance(seen).absent if node in seen.by_node and seen.by_node[node].started
+        ]
+        unhooked = [node for node in absent if lacks_hook(seen, node, now)]
+        # One Python of a pod may have the hook while its ranks do not. Give the merely slow time to join.
+        if not unhooked and now - seen.held_since > STOCK_GRACE_SECONDS:
+            unhooked = absent
     if not unhooked:
         return None
-    message = f"the hook is not active in {seen.introduce(unhooked)}, so its ranks can never meet the others"
+    message = f"the hook is not active in {seen.introduce(unhooked)}, so some ranks can never meet the others"
     return failure_record(seen, Cause.HOOK_NOT_LOADED.value, message, now, unhooked[0])
 
 
@@ -80,6 +87,8 @@ def hook_condition(seen: Observation, now: float) -> Condition:
     if seen.roster is None:
         return Condition(None, "Waiting", "the store has not reported yet")
     if seen.hooked:
+        if not seen.sealed_join and (split := split_by_hook(seen, now)):
+            return Condition(False, "PartlyLoaded", split["message"])
         if seen.held_since and (lacking := [node for node in seen.by_node if lacks_hook(seen, node, now)]):
             return Condition(False, "PartlyLoaded", f"the hook is not loaded in {seen.introduce(lacking)}")
         return Condition(True, "Loaded", "the hook is loaded")

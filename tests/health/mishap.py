@@ -1,0 +1,53 @@
+"""A job with one thing wrong, named by the first argument. Rank 1, or rank $CULPRIT, is at fault."""
+
+import os
+import resource
+import signal
+import sys
+import time
+from datetime import timedelta
+
+mishap = sys.argv[1]
+rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+culprit = rank == int(os.environ.get("CULPRIT", 1))
+
+if culprit and mishap == "unhooked" and "REPLACED" not in os.environ:
+    own_paths = [path for path in os.environ["PYTHONPATH"].split(":") if "rallypoint" not in path]
+    os.execve(
+        sys.executable, sys.orig_argv, {**os.environ, "PYTHONPATH": ":".join(own_paths), "REPLACED": "1"}
+    )
+if culprit and mishap in ("asleep", "impatient", "interface", "descriptors"):
+    time.sleep(3600)
+if culprit and mishap == "early-crash":
+    raise FileNotFoundError("no such dataset")
+
+import torch  # noqa: E402
+import torch.distributed as dist  # noqa: E402
+
+if culprit:
+    rank, world = {"duplicate": (0, world), "world": (rank, world + 1), "range": (7, world)}.get(
+        mishap, (rank, world)
+    )
+if mishap == "interface":
+    os.environ["GLOO_SOCKET_IFNAME"] = "nowhere0"
+if mishap == "descriptors":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    world = 512
+dist.init_process_group(
+    "gloo", rank=rank, world_size=world, timeout=timedelta(seconds=2 if mishap == "impatient" else 600)
+)
+dist.barrier()
+
+if mishap == "long-wait" and not culprit:
+    dist.distributed_c10d._get_default_store().get("vocabulary\x1b[2J")
+if culprit and mishap == "raises":
+    raise KeyError("learning_rate")
+if culprit and mishap == "killed":
+    os.kill(os.getpid(), signal.SIGKILL)
+if culprit and mishap == "greedy":
+    hoard = [bytearray(b"x" * 2**26) for _ in range(32)]
+if mishap == "long-wait":
+    time.sleep(3600)
+dist.all_reduce(torch.ones(1))
+if mishap == "none":
+    time.sleep(3600)

@@ -1,0 +1,117 @@
+"""Each cause, provoked under `rallypoint run` with real PyTorch."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.processes import RALLYPOINT, wait_until
+
+MISHAP = Path(__file__).with_name("mishap.py")
+
+
+@contextmanager
+def running(folder, mishap, *flags, nodes=2, launcher=(), culprit=1):
+    command = [
+        RALLYPOINT,
+        "run",
+        "--nodes",
+        str(nodes),
+        *flags,
+        "--",
+        sys.executable,
+        *launcher,
+        MISHAP,
+        mishap,
+    ]
+    with (folder / "log").open("wb") as log:
+        job = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, "CULPRIT": str(culprit)})
+    try:
+        yield job
+    finally:
+        job.terminate()
+        job.wait()
+        print((folder / "log").read_text())
+
+
+def said(folder):
+    return [line for line in (folder / "log").read_text().splitlines() if line.startswith("rallypoint: ")]
+
+
+def ended(folder, *arguments, **options):
+    """The exit code and the last word."""
+    with running(folder, *arguments, **options) as job:
+        return job.wait(120), said(folder)[-1]
+
+
+def explained(folder):
+    return subprocess.check_output([RALLYPOINT, "explain", folder / "log"], text=True).partition("\n\n")[0]
+
+
+def test_the_rendezvous_timeout_names_the_rank_that_never_reached_init(tmp_path):
+    assert ended(tmp_path, "asleep", "--rendezvous-timeout", "1") == (
+        1,
+        "rallypoint: waiting for rank 1: node 1 started but has not reached init",
+    )
+    assert "without rank 1" in explained(tmp_path)
+
+
+def test_a_rank_that_gives_up_waiting_is_not_blamed(tmp_path):
+    code, verdict = ended(tmp_path, "impatient")
+    assert (code, "waiting for rank 1" in verdict) == (1, True)
+    assert "without rank 1" in explained(tmp_path)
+
+
+def test_a_crash_before_init(tmp_path):
+    assert ended(tmp_path, "early-crash") == (1, "rallypoint: rank 1 in node 1 crashed (exit code 1)")
+
+
+@pytest.mark.parametrize(
+    ("mishap", "words"),
+    [("duplicate", "duplicate rank 0"), ("world", "disagree on the world size"), ("range", "out of range")],
+)
+def test_bad_membership_is_found_without_a_timeout(tmp_path, mishap, words):
+    code, verdict = ended(tmp_path, mishap)
+    assert (code, words in verdict) == (1, True)
+    assert words in explained(tmp_path)
+
+
+def test_a_node_without_the_hook_is_named_without_a_timeout(tmp_path):
+    code, verdict = ended(tmp_path, "unhooked", culprit=0)
+    assert (code, "the hook is not active in node 0" in verdict) == (1, True)
+    assert "can never meet" in explained(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("mishap", "words"),
+    [("interface", "GLOO_SOCKET_IFNAME=nowhere0 names an interface"), ("descriptors", "the limit is 256")],
+)
+def test_trouble_is_found_while_the_rank_still_waits(tmp_path, mishap, words):
+    with running(tmp_path, mishap):
+        wait_until(lambda: any(words in line for line in said(tmp_path)), words)
+
+
+def test_a_long_wait_names_key_writer_and_waiter(tmp_path):
+    with running(tmp_path, "long-wait"):
+        line = wait_until(lambda: [line for line in said(tmp_path) if "vocabulary" in line], "the long wait")[
+            0
+        ]
+    assert line.startswith("rallypoint: rank 0 waits for key ")
+    assert line.endswith("vocabulary\\x1b[2J, which rank 1 in node 1 should write")
+
+
+def test_a_killed_rank_is_blamed_and_not_its_victim(tmp_path):
+    assert ended(tmp_path, "killed") == (137, "rallypoint: rank 1 in node 1 crashed (exit code 137, SIGKILL)")
+
+
+def test_under_torchrun_the_rank_that_raised_is_blamed(tmp_path):
+    launcher = ["-m", "torch.distributed.run"]
+    code, verdict = ended(tmp_path, "raises", "--procs-per-node", "2", launcher=launcher, culprit=3)
+    assert (code, verdict) == (
+        1,
+        "rallypoint: rank 3 in node 1 crashed (exit code 1: KeyError: 'learning_rate')",
+    )
+    assert "KeyError: 'learning_rate'" in explained(tmp_path)
