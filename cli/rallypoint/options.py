@@ -2,11 +2,14 @@
 
 import logging
 import math
+from collections.abc import Callable
+from typing import TypeVar
 
 import click
 
 from rallypoint_sidecar.address import Address
 
+F = TypeVar("F", bound=Callable[..., object])
 PORT = click.IntRange(1, 65535)
 
 
@@ -30,3 +33,19 @@ def seconds(text: str) -> float:
 
 def log_to_stderr() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+
+def metrics_options(function: F) -> F:
+    host = click.option(
+        "--metrics-host",
+        metavar="HOST",
+        help="Where the metrics port listens; :: means every address.  [default: the host of --listen]",
+    )
+    port = click.option(
+        "--metrics-port", type=PORT, metavar="PORT", help="Serve /healthz, /readyz and /metrics."
+    )
+    return port(host(function))
+
+
+def metrics_address(listen: Address, host: str | None, port: int | None) -> Address | None:
+    return Address(host or listen.host, port) if port else None

@@ -13,6 +13,8 @@ T = TypeVar("T")
 Done: TypeAlias = Callable[[T | RequestError], None]
 
 NO_LANE = -1
+KEYS_PER_GET = 512
+BYTES_PER_GET = 2 * 1024 * 1024
 
 
 class Waiter(Protocol):
@@ -28,6 +30,10 @@ class Waiter(Protocol):
 
 
 Cancel: TypeAlias = Callable[[], None]
+
+
+def nothing(*_: object) -> None:
+    """The callback for a result that nobody needs, and the Cancel of a wait that is already over."""
 
 
 class KeySpace(Protocol):
@@ -54,7 +60,7 @@ class KeySpace(Protocol):
     def queue_length(self, key: bytes, done: Done[int]) -> None: ...
 
     def get(self, keys: Sequence[bytes], done: Done[Sequence[bytes]]) -> None:
-        """The values of as many leading keys as fit in memory, at least one. A missing value is empty."""
+        """Of up to KEYS_PER_GET keys, the leading values that fill BYTES_PER_GET. A missing one is empty."""
 
     def check(self, keys: Sequence[bytes], done: Done[bool]) -> None: ...
 
@@ -64,7 +70,8 @@ class KeySpace(Protocol):
 
     def wait(self, keys: Sequence[bytes], waiter: Waiter) -> Cancel: ...
 
-    def barrier(self, key: bytes, size: int, waiter: Waiter) -> Cancel: ...
+    def barrier(self, key: bytes, size: int, waiter: Waiter, counted: Done[object]) -> Cancel:
+        """The arrival is a write: it counts, and `counted` runs, even if the waiter is cancelled."""
 
 
 class Engine(Protocol):

@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import click
+
+from rallypoint import options
+from rallypoint_sidecar.address import Address
+from rallypoint_sidecar.host import PASSWORD_VARIABLE, run_until_signalled
+from rallypoint_sidecar.shard.app import run_shard
+from rallypoint_sidecar.shard.valkey import ShardSettings
+
+
+@click.command("shard")
+@click.option(
+    "--listen", required=True, type=options.address, metavar="HOST:PORT", help="Where sidecars connect."
+)
+@click.option(
+    "--dir",
+    "folder",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where the shard keeps its data. It is created if need be.",
+)
+@options.metrics_options
+@click.option(
+    "--backlog",
+    type=click.IntRange(1, 2**31 - 1),
+    default=65535,
+    help="The listen queue to ask for. The kernel grants at most net.core.somaxconn.",
+)
+def command(
+    listen: Address, folder: Path, metrics_port: int | None, metrics_host: str | None, backlog: int
+) -> None:
+    """Run one shard of the store: a tuned valkey-server and its exporter.
+
+    Off loopback it needs a password, in RALLYPOINT_PASSWORD.
+    """
+    password = os.environ.get(PASSWORD_VARIABLE)
+    if not password and not listen.is_loopback:
+        raise click.UsageError(
+            f"a shard on {listen} can be reached from other hosts: set {PASSWORD_VARIABLE}"
+        )
+    options.log_to_stderr()
+    metrics = options.metrics_address(listen, metrics_host, metrics_port)
+    run_until_signalled(run_shard(ShardSettings(listen, folder, backlog, password), metrics))

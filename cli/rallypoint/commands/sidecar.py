@@ -1,0 +1,60 @@
+import os
+from pathlib import Path
+
+import click
+
+from rallypoint import options
+from rallypoint_sidecar.address import Address
+from rallypoint_sidecar.app import SidecarSettings, run_sidecar
+from rallypoint_sidecar.host import PASSWORD_VARIABLE, run_until_signalled
+from rallypoint_sidecar.sharded.link import LinkSettings
+
+
+@click.command("sidecar")
+@click.option(
+    "--listen", required=True, type=options.address, metavar="HOST:PORT", help="Where clients connect."
+)
+@click.option(
+    "--shards",
+    type=options.addresses,
+    metavar="HOST:PORT,...",
+    help="The shards, in the same order on every sidecar. Without them, keys are kept in memory.",
+)
+@options.metrics_options
+@click.option(
+    "--outage-timeout",
+    type=options.seconds,
+    default="300",
+    metavar="SECONDS",
+    help="How long requests wait for a shard that is out of reach.",
+)
+@click.option(
+    "--attempt",
+    type=click.IntRange(0, 2**31),
+    default=0,
+    help="A higher attempt starts from empty shards, and shuts out the sidecars of lower ones.",
+)
+@click.option(
+    "--hook-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Put the PyTorch hook in this folder and answer it there.",
+)
+@click.option("--node", metavar="NAME", help="This node's name in the roster.")
+def command(
+    listen: Address,
+    shards: tuple[Address, ...] | None,
+    metrics_port: int | None,
+    metrics_host: str | None,
+    outage_timeout: float,
+    attempt: int,
+    hook_dir: Path | None,
+    node: str | None,
+) -> None:
+    """Serve PyTorch's TCPStore protocol to the ranks of one node.
+
+    The shards' password is read from RALLYPOINT_PASSWORD.
+    """
+    options.log_to_stderr()
+    links = LinkSettings(attempt, os.environ.get(PASSWORD_VARIABLE), outage_timeout)
+    metrics = options.metrics_address(listen, metrics_host, metrics_port)
+    run_until_signalled(run_sidecar(SidecarSettings(listen, shards or (), links, metrics, hook_dir, node)))

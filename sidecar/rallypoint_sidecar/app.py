@@ -1,0 +1,92 @@
+"""Puts a sidecar together: an engine, the store's port, the hook's gateway and the HTTP port."""
+
+import asyncio
+import gc
+import importlib
+import logging
+import socket
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rallypoint_sidecar.activity import Activity
+from rallypoint_sidecar.address import Address
+from rallypoint_sidecar.engine import Engine
+from rallypoint_sidecar.host import listening_socket, raise_descriptor_limit
+from rallypoint_sidecar.joining.gateway import open_gateway
+from rallypoint_sidecar.joining.service import RegistrarService
+from rallypoint_sidecar.memory import MemoryEngine
+from rallypoint_sidecar.server import DEFAULT_SPACE, StoreServer
+from rallypoint_sidecar.sharded.engine import ShardedEngine
+from rallypoint_sidecar.sharded.link import LinkSettings
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SidecarSettings:
+    listen: Address
+    shards: tuple[Address, ...]
+    links: LinkSettings
+    metrics: Address | None
+    hook_dir: Path | None
+    node: str | None
+
+
+async def run_sidecar(settings: SidecarSettings) -> None:
+    """Serve until cancelled."""
+    raise_descriptor_limit()
+    http_listener = listening_socket(settings.metrics) if settings.metrics else None
+    activity = Activity()
+    engine: Engine = (
+        ShardedEngine(settings.shards, settings.links, activity) if settings.shards else MemoryEngine()
+    )
+    server = StoreServer(engine, activity)
+    documents: dict[str, Callable[[], object]] = {}
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(engine.close)
+        await server.listen(settings.listen, DEFAULT_SPACE)
+        forever: asyncio.Future[None] = asyncio.Future()
+        if settings.hook_dir:
+            await stack.enter_async_context(
+                open_gateway(engine, server, settings.hook_dir, settings.node, settings.links.outage_timeout)
+            )
+            if not settings.shards:
+                registrar = RegistrarService(engine, settings.links.attempt)
+                documents["/roster"] = registrar.roster
+                forever = asyncio.create_task(registrar.run())
+        stack.push_async_callback(server.drain)
+        where = f"{len(settings.shards)} shard(s)" if settings.shards else "memory"
+        log.info("serving the TCPStore protocol on %s, from %s", settings.listen, where)
+        if http_listener:
+            await _serve_http(stack, http_listener, engine, activity, len(settings.shards), documents)
+        # What start-up allocated stays for good, so the collector need not walk it again.
+        gc.freeze()
+        await forever
+
+
+async def _serve_http(
+    stack: AsyncExitStack,
+    listener: socket.socket,
+    engine: Engine,
+    activity: Activity,
+    shards: int,
+    documents: dict[str, Callable[[], object]],
+) -> None:
+    # aiohttp takes longer to import than all the rest, and ranks are served meanwhile.
+    await asyncio.to_thread(importlib.import_module, "rallypoint_sidecar.web")
+    from rallypoint_sidecar.metrics import sidecar_metrics
+    from rallypoint_sidecar.web import serving_http
+
+    async def unready() -> str | None:
+        return engine.unready
+
+    async def metrics() -> "Iterable[Metric]":
+        return sidecar_metrics(activity, shards)
+
+    await stack.enter_async_context(serving_http(listener, unready, metrics, documents))

@@ -1,0 +1,62 @@
+"""Lets large requests in one at a time, so that many of them cannot fill the sidecar's memory.
+
+A sender that stalls must not block the others, so it keeps its memory but loses its turn. Once too many
+have stalled, the one that has been silent longest is closed.
+"""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from rallypoint_sidecar.errors import ProtocolError
+
+if TYPE_CHECKING:
+    from rallypoint_sidecar.connection import Connection
+
+MAX_ADMITTED = 3
+TICK = 0.25
+SILENT_TICKS_BEFORE_CLOSING = 20
+
+
+class LargeRequests:
+    def __init__(self) -> None:
+        # For each admitted connection: the last read we saw it make, and for how many ticks since.
+        self._admitted: dict[Connection, tuple[int, int]] = {}
+        self._waiting: dict[Connection, None] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def admit(self, connection: "Connection") -> bool:
+        """Whether it may read on. If not, its `progressed` is called once it may."""
+        if connection in self._admitted:
+            return True
+        if not self._admitted and not self._waiting:
+            self._admitted[connection] = (connection.last_read, 0)
+            return True
+        self._waiting[connection] = None
+        self._timer = self._timer or asyncio.get_running_loop().call_later(TICK, self._tick)
+        return False
+
+    def release(self, connection: "Connection") -> None:
+        self._waiting.pop(connection, None)
+        self._admitted.pop(connection, None)
+        self._admit_next()
+
+    def _admit_next(self) -> None:
+        all_stalled = all(silent for _, silent in self._admitted.values())
+        if self._waiting and all_stalled and len(self._admitted) < MAX_ADMITTED:
+            connection = next(iter(self._waiting))
+            del self._waiting[connection]
+            self._admitted[connection] = (connection.last_read, 0)
+            connection.progressed()
+
+    def _tick(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(TICK, self._tick) if self._waiting else None
+        for connection, (last_read, silent) in self._admitted.items():
+            self._admitted[connection] = (
+                connection.last_read,
+                silent + 1 if connection.last_read == last_read else 0,
+            )
+        if self._waiting and len(self._admitted) == MAX_ADMITTED:
+            stalest = max(self._admitted, key=lambda connection: self._admitted[connection][1])
+            if self._admitted[stalest][1] >= SILENT_TICKS_BEFORE_CLOSING and stalest.stalled_by_client:
+                stalest.session.fail(ProtocolError("it stalled in a large request while others waited"))
+        self._admit_next()

@@ -1,0 +1,259 @@
+"""Keeps one shard's pipeline connected, and notices when the shard is away, frozen, or no longer the same."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rallypoint_sidecar.activity import Activity
+from rallypoint_sidecar.address import Address
+from rallypoint_sidecar.engine import nothing
+from rallypoint_sidecar.errors import BackendError, OutageError
+from rallypoint_sidecar.sharded import layout
+from rallypoint_sidecar.sharded.pacing import Pacer
+from rallypoint_sidecar.sharded.pipeline import Pipeline
+from rallypoint_sidecar.sharded.resp import RespConnection, ShardRefused, pack
+
+log = logging.getLogger(__name__)
+
+FIRST_BACKOFF = 0.05
+MAX_BACKOFF = 2.0
+MAX_PATIENCE = 5.0
+
+
+@dataclass(frozen=True)
+class LinkSettings:
+    attempt: int
+    password: str | None
+    outage_timeout: float
+    client_name: bytes = b"sidecar"
+
+    @property
+    def patience(self) -> float:
+        """How long a shard may stay silent before we ask, and again before we take it for frozen."""
+        return min(MAX_PATIENCE, self.outage_timeout / 4)
+
+
+def backoff(failures: int, ceiling: float = MAX_BACKOFF) -> float:
+    """Random over the whole interval, so that sidecars that lost a shard together do not return together."""
+    return random.uniform(0, min(ceiling, FIRST_BACKOFF * 2 ** min(failures, 16)))
+
+
+class Link:
+    def __init__(
+        self, address: Address, place: bytes, settings: LinkSettings, pacer: Pacer, activity: Activity
+    ) -> None:
+        """`place` is "index/count": every sidecar must give a shard the same one."""
+        self.pipeline = Pipeline(settings.attempt, pacer)
+        self.pipeline.on_refused = self.report_need
+        self.problem: str | None = f"shard {address} is not connected yet"
+        self.neighbour: Link | None = None
+        self.on_stale: Callable[[], None] = nothing
+        self._address, self._place, self._settings, self._activity = address, place, settings, activity
+        self._connection: RespConnection | None = None
+        self._greeted = asyncio.Event()
+        self._epoch = b""
+        self._vouched_for = False
+        self._was_up = False
+        self._condemned = False
+        self._need_reported = False
+        self._logged = ""
+        self._outage: asyncio.TimerHandle | None = None
+        self._doorbells: dict[bytes, set[asyncio.Event]] = {}
+
+    async def run(self) -> None:
+        self._begin_outage()
+        failures = 0
+        try:
+            while True:
+                before = self.pipeline.acknowledged
+                try:
+                    reason = await self._hold_connection()
+                except OSError as error:
+                    reason = str(error) or "it does not answer"
+                failures = 0 if self.pipeline.acknowledged > before else failures + 1
+                self._went_down(reason)
+                await asyncio.sleep(backoff(failures, min(MAX_BACKOFF, self._settings.patience)))
+        finally:
+            self._end_outage()
+
+    async def _hold_connection(self) -> str:
+        settings = self._settings
+        async with asyncio.timeout(max(1.0, 2 * settings.patience)):
+            connection = await RespConnection.open(
+                self._address, settings.password, settings.client_name, self._on_message
+            )
+        watchdog = asyncio.create_task(_watch(connection, settings.patience))
+        try:
+            connection.subscribe(
+                layout.NOTICE_CHANNEL, layout.WAKE_CHANNEL + self.pipeline.id, *self._doorbells
+            )
+            self._connection = connection
+            await self._greet(connection)
+            self._greeted.set()
+            await self._have_epoch_vouched_for(connection)
+            if not self._condemned and not connection.closed.done():
+                self._came_up(connection)
+            return await connection.wait_closed()
+        finally:
+            self._greeted.clear()
+            watchdog.cancel()
+            connection.abort("the link is closing")
+
+    async def _greet(self, connection: RespConnection) -> None:
+        pipeline, attempt = self.pipeline, self._settings.attempt
+        greeting = (
+            b"greet",
+            pipeline.prefix,
+            pipeline.id,
+            attempt,
+            self._place,
+            self._epoch,
+            pipeline.acknowledged,
+        )
+        try:
+            verdict, detail = await connection.call(*layout.FCALL, *greeting)
+        except ShardRefused as refusal:
+            if "Function not found" not in str(refusal):
+                raise
+            await connection.call(b"FUNCTION", b"LOAD", b"REPLACE", layout.LIBRARY)
+            verdict, detail = await connection.call(*layout.FCALL, *greeting)
+        if verdict == b"ok":
+            self._epoch = detail
+        else:
+            self._condemn(verdict, detail)
+
+    async def _have_epoch_vouched_for(self, connection: RespConnection) -> None:
+        """We cannot tell an emptied shard from a new one if we never saw it before. Its neighbour can."""
+        attempt = self._settings.attempt
+        while self.neighbour and not self._vouched_for and not self._condemned:
+            await self.neighbour._greeted.wait()
+            assert self.neighbour._connection
+            try:
+                known = await self.neighbour._connection.call(*layout.FCALL, b"witness", attempt, self._epoch)
+            except OSError:
+                await asyncio.sleep(FIRST_BACKOFF)
+                continue
+            self._vouched_for = True
+            if known != self._epoch:
+                self._condemn(b"lost", b"")
+                await connection.call(*layout.FCALL, b"mark", attempt, b"lost")
+
+    def _on_message(self, channel: bytes, message: bytes) -> None:
+        if channel.startswith(layout.WAKE_CHANNEL):
+            self.pipeline.wake(message)
+        elif channel != layout.NOTICE_CHANNEL:
+            for doorbell in self._doorbells.get(channel, ()):
+                doorbell.set()
+        elif message == b"stale":
+            self.on_stale()
+        else:
+            notice, attempt = message.split()
+            if notice == b"begun" and int(attempt) > self._settings.attempt:
+                self._condemn(b"superseded", attempt)
+            elif notice == b"lost" and int(attempt) == self._settings.attempt:
+                self._condemn(b"lost", b"")
+
+    def listen(self, journal: bytes) -> asyncio.Event:
+        """An event that is set whenever the journal may have grown."""
+        if journal not in self._doorbells and self._connection:
+            self._connection.subscribe(journal)
+        doorbell = asyncio.Event()
+        self._doorbells.setdefault(journal, set()).add(doorbell)
+        return doorbell
+
+    def stop_listening(self, journal: bytes, doorbell: asyncio.Event) -> None:
+        self._doorbells[journal].discard(doorbell)
+
+    def report_need(self) -> None:
+        """Record on a shard that lost its data that the job has now missed it."""
+        if self._condemned and self._connection and not self._need_reported:
+            self._need_reported = True
+            self._connection.send(
+                [pack((*layout.FCALL, b"mark", self._settings.attempt, b"needed"))], 1, nothing
+            )
+
+    # Changes of state
+
+    def _came_up(self, connection: RespConnection) -> None:
+        self._activity.links_up += 1
+        self._activity.reconnects += self._was_up
+        if self._logged:
+            log.info("shard %s is connected", self._address)
+        self.problem, self._logged, self._was_up = None, "", True
+        self._end_outage()
+        self.pipeline.resume(connection)
+        self._ring_all()
+
+    def _leave_service(self, problem: str) -> None:
+        if self.problem is None:
+            self._activity.links_up -= 1
+            self.on_stale()
+        self.problem = problem
+        self.pipeline.pause()
+
+    def _went_down(self, reason: str) -> None:
+        if self._condemned:
+            return
+        if self.problem is None:
+            self._begin_outage()
+        self._leave_service(f"cannot reach shard {self._address}: {reason}")
+        # One line an outage, and one more if it turns out that waiting will not help.
+        kind = "password" if reason.startswith(("WRONGPASS", "NOAUTH")) else "outage"
+        if self._logged not in (kind, "password"):
+            self._logged = kind
+            advice = "; check RALLYPOINT_PASSWORD" if kind == "password" else ""
+            log.warning("%s%s (retrying)", self.problem, advice)
+
+    def _condemn(self, verdict: bytes, detail: bytes) -> None:
+        if self._condemned:
+            return
+        attempt = self._settings.attempt
+        reason = {
+            b"lost": f"has lost the data of attempt {attempt}: requests that need it will fail",
+            b"superseded": f"now serves attempt {detail.decode()}, and this sidecar is of attempt {attempt}",
+            b"misplaced": f"is at place {detail.decode()} (index/count) for other sidecars but at "
+            f"{self._place.decode()} here: give them all the same --shards",
+        }[verdict]
+        self._end_outage()
+        self._leave_service(f"shard {self._address} {reason}")
+        log.error("%s", self.problem)
+        self._condemned, self._need_reported = True, verdict != b"lost"
+        errors_before = self._activity.errors["backend"]
+        self.pipeline.refuse(BackendError(self.problem))
+        if self._activity.errors["backend"] > errors_before:
+            self.report_need()
+        self._ring_all()
+
+    def _ring_all(self) -> None:
+        for doorbells in self._doorbells.values():
+            for doorbell in doorbells:
+                doorbell.set()
+
+    def _begin_outage(self) -> None:
+        self._outage = asyncio.get_running_loop().call_later(self._settings.outage_timeout, self._give_up)
+
+    def _end_outage(self) -> None:
+        if self._outage:
+            self._outage.cancel()
+
+    def _give_up(self) -> None:
+        error = OutageError(
+            f"{self.problem}; gave up after {self._settings.outage_timeout:g} s (--outage-timeout)"
+        )
+        log.error("%s", error)
+        self.pipeline.refuse(error)
+
+
+async def _watch(connection: RespConnection, patience: float) -> None:
+    """A frozen shard, or a cut that sends no reset, leaves the connection open and silent."""
+    while True:
+        asked, connection.heard = connection.awaits_reply, False
+        await asyncio.sleep(patience)
+        if connection.heard:
+            continue
+        if asked:
+            connection.abort(f"it has not answered for {patience:g} s and may be frozen")
+        elif not connection.awaits_reply:
+            connection.send([pack((b"PING",))], 1, nothing)

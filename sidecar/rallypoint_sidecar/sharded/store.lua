@@ -1,0 +1,252 @@
+-- Runs inside Valkey and makes every change to a shard. layout.py describes the keys.
+-- A call is atomic and reaches the append-only file before its reply leaves.
+
+local call, pcall_command
+
+local function bind_api()  -- Valkey offers these only once the library is loaded
+  call, pcall_command = redis.call, redis.pcall
+end
+
+local function unlink_all(prefix)
+  for _, name in ipairs(call('KEYS', prefix .. '*')) do call('UNLINK', name) end
+end
+
+-- Values
+
+local function is_bulk(stored)
+  return string.sub(stored, 1, #BULK_MARK) == BULK_MARK
+end
+
+local function load(space, key)
+  local stored = call('HGET', space .. 'keys', key)
+  if stored and is_bulk(stored) then return call('HGET', space .. 'bulk', key) end
+  return stored
+end
+
+-- Returns whether the key is new.
+local function save(space, key, value)
+  if #value > MAX_INLINE or is_bulk(value) then
+    call('HSET', space .. 'bulk', key, value)
+    return call('HSET', space .. 'keys', key, BULK_MARK .. #value) == 1
+  end
+  if call('HSET', space .. 'keys', key, value) == 1 then return true end
+  call('HDEL', space .. 'bulk', key)
+  return false
+end
+
+-- Counters. Lua's numbers are doubles, so Valkey does all the arithmetic.
+
+local MIN, MAX = '-9223372036854775808', '9223372036854775807'
+
+-- For what HINCRBY refuses and PyTorch accepts: text such as " 007x", and overflow.
+local function increment_leniently(space, key, delta)
+  local sign, digits = string.match(load(space, key), '^%s*([+-]?)0*(%d+)')
+  local limit = sign == '-' and string.sub(MIN, 2) or MAX
+  if not digits or #digits > #limit or (#digits == #limit and digits > limit) then return false end
+  save(space, key, (sign == '-' and digits ~= '0') and '-' .. digits or digits)
+  local keys = space .. 'keys'
+  if type(pcall_command('HINCRBY', keys, key, delta)) ~= 'number' then
+    -- Shift by 2^64 in steps that each stay in range.
+    for _, step in ipairs(sign == '-' and {MAX, '1', delta, MAX, '1'} or {MIN, delta, MIN}) do
+      call('HINCRBY', keys, key, step)
+    end
+  end
+  return true
+end
+
+-- The new total, as text if a double cannot hold it, or false if the value is no counter.
+local function increment(space, key, delta)
+  local total = pcall_command('HINCRBY', space .. 'keys', key, delta)
+  if type(total) ~= 'number' then
+    if not increment_leniently(space, key, delta) then return false end
+  elseif total < 1e15 and total > -1e15 then
+    return total
+  end
+  return call('HGET', space .. 'keys', key)
+end
+
+-- Waiters. A ticket stays in its key's list until it is woken or withdrawn, so a sidecar that missed
+-- a message can tell from the list.
+
+local function wake_all(space, key)
+  local list = space .. 'waiters/' .. key
+  local tickets = call('LRANGE', list, '0', '-1')
+  if #tickets == 0 then return end
+  call('DEL', list)
+  local first, link = 1, string.sub(tickets[1], 1, LINK_ID_SIZE)
+  for at = 2, #tickets + 1 do
+    local next_link = tickets[at] and string.sub(tickets[at], 1, LINK_ID_SIZE)
+    if next_link ~= link then
+      call('PUBLISH', WAKE_CHANNEL .. link, table.concat(tickets, '', first, at - 1))
+      first, link = at, next_link
+    end
+  end
+end
+
+local function wake_oldest(space, key)
+  local ticket = call('LPOP', space .. 'waiters/' .. key)
+  if ticket then call('PUBLISH', WAKE_CHANNEL .. string.sub(ticket, 1, LINK_ID_SIZE), ticket) end
+end
+
+local function enlist(space, key, joined)
+  local tickets = {}
+  for at = 1, #joined, TICKET_SIZE do tickets[#tickets + 1] = string.sub(joined, at, at + TICKET_SIZE - 1) end
+  call('RPUSH', space .. 'waiters/' .. key, unpack(tickets))
+end
+
+-- Operations. Each takes a key space, a key and two arguments.
+
+local ops = {}
+
+function ops.set(space, key, value, cached)
+  local new = save(space, key, value)
+  wake_all(space, key)
+  if new then return 1 end
+  if cached ~= '' then call('PUBLISH', NOTICE_CHANNEL, 'stale') end
+  return 0
+end
+
+function ops.stale()
+  return call('PUBLISH', NOTICE_CHANNEL, 'stale')
+end
+
+function ops.append(space, key, value)
+  return ops.set(space, key, (load(space, key) or '') .. value, '')
+end
+
+function ops.add(space, key, delta)
+  local total = increment(space, key, delta)
+  if total then wake_all(space, key) end
+  return total
+end
+
+-- 1 if it swapped, otherwise the value, or 0 if there is none.
+function ops.swap(space, key, expected, desired)
+  local value = load(space, key)
+  if (value or '') ~= expected then return value or 0 end
+  ops.set(space, key, desired, '')
+  return 1
+end
+
+function ops.delete(space, key)
+  call('HDEL', space .. 'bulk', key)
+  return call('HDEL', space .. 'keys', key)
+end
+
+function ops.push(space, key, value)
+  call('RPUSH', space .. 'queue/' .. key, value)
+  wake_oldest(space, key)
+  return 1
+end
+
+function ops.pop(space, key)
+  local queue = space .. 'queue/' .. key
+  return {call('LLEN', queue), call('LPOP', queue) or ''}
+end
+
+-- park, barrier and recheck return 1 while the tickets wait, and 0 if they need not.
+function ops.park(space, key, tickets)
+  if call('HEXISTS', space .. 'keys', key) == 1 or call('EXISTS', space .. 'queue/' .. key) == 1 then return 0 end
+  enlist(space, key, tickets)
+  return 1
+end
+
+function ops.barrier(space, key, tickets, size)
+  local arrivals = increment(space, key, #tickets / TICKET_SIZE)
+  if not arrivals then return false end
+  if tonumber(arrivals) >= tonumber(size) then
+    wake_all(space, key)
+    return 0
+  end
+  enlist(space, key, tickets)
+  return 1
+end
+
+function ops.recheck(space, key, ticket)
+  return call('LPOS', space .. 'waiters/' .. key, ticket) and 1 or 0
+end
+
+function ops.withdraw(space, key, ticket)
+  local removed = call('LREM', space .. 'waiters/' .. key, '1', ticket)
+  -- A push may have chosen this ticket after its client gave up. The item then goes to the next in line.
+  if removed == 0 and call('EXISTS', space .. 'queue/' .. key) == 1 then wake_oldest(space, key) end
+  return removed
+end
+
+function ops.drop(space)
+  unlink_all(space)
+  return 1
+end
+
+function ops.log(journal, _, entry)
+  call('RPUSH', journal, entry)
+  return call('PUBLISH', journal, '')
+end
+
+-- Entry points
+
+local verbs = {}
+
+-- A link numbers its batches and has one in flight, so the last number and its results make a resend harmless.
+function verbs.apply(args)
+  local links, link, number = args[2] .. 'links', args[3], args[4]
+  local last = call('HGET', links, link)
+  if not last then return redis.error_reply('the record of this link is gone') end
+  if tonumber(number) <= tonumber(last) then
+    return number == last and cmsgpack.unpack(call('HGET', links, link .. '/results')) or {}
+  end
+  local results, count = {}, 0
+  for at = 5, #args, 5 do
+    local ok, result = pcall(ops[args[at]], args[at + 1], args[at + 2], args[at + 3], args[at + 4])
+    count = count + 1
+    if ok then results[count] = result else results[count] = {err = type(result) == 'table' and result.err or result} end
+  end
+  call('HSET', links, link, number, link .. '/results', cmsgpack.pack(results))
+  return results
+end
+
+local function is_current(attempt)
+  return call('HGET', ATTEMPT_KEY, 'number') == attempt
+end
+
+function verbs.mark(args)
+  local attempt, mark = args[2], args[3]
+  if is_current(attempt) and call('HSETNX', ATTEMPT_KEY, mark, '1') == 1 then
+    call('PUBLISH', NOTICE_CHANNEL, mark .. ' ' .. attempt)
+  end
+  return 1
+end
+
+-- Opens every connection. The epoch is a random name for this attempt's data on this shard.
+function verbs.greet(args)
+  local _, prefix, link, attempt, place, known_epoch, acknowledged = unpack(args)
+  local current = call('HGET', ATTEMPT_KEY, 'number')
+  if current and tonumber(current) > tonumber(attempt) then return {'superseded', current} end
+  if current ~= attempt then
+    unlink_all(ROOT)
+    call('HSET', ATTEMPT_KEY, 'number', attempt, 'epoch', link .. call('TIME')[1], 'place', place, 'format', FORMAT)
+    call('PUBLISH', NOTICE_CHANNEL, 'begun ' .. attempt)
+  end
+  local epoch, own_place, lost = unpack(call('HMGET', ATTEMPT_KEY, 'epoch', 'place', 'lost'))
+  if own_place ~= place then return {'misplaced', own_place} end
+  local last = tonumber(call('HGET', prefix .. 'links', link) or '0')
+  if lost or (known_epoch ~= '' and known_epoch ~= epoch) or last < tonumber(acknowledged) then
+    verbs.mark({'mark', attempt, 'lost'})
+    return {'lost', epoch}
+  end
+  call('HSETNX', prefix .. 'links', link, '0')
+  return {'ok', epoch}
+end
+
+-- Each shard remembers its neighbour's epoch, so that a sidecar that came late still notices lost data.
+function verbs.witness(args)
+  local attempt, epoch = args[2], args[3]
+  if not is_current(attempt) then return epoch end
+  call('HSETNX', ATTEMPT_KEY, 'neighbour', epoch)
+  return call('HGET', ATTEMPT_KEY, 'neighbour')
+end
+
+redis.register_function(FUNCTION, function(_, args)
+  if not call then bind_api() end
+  return verbs[args[1]](args)
+end)
