@@ -1,5 +1,3 @@
-from typing import BinaryIO
-
 import click
 import yaml
 
@@ -29,19 +27,21 @@ _Dumper.add_representer(str, _represent_text)
 
 
 @click.command()
-@click.argument("file", type=click.File("rb"))
+@click.argument("file", type=click.Path(dir_okay=False, exists=True, allow_dash=True))
 @installation_options(image_required=False)
-def command(file: BinaryIO, installation: Installation) -> int:
+def command(file: str, installation: Installation) -> int:
     """Validate the DistributedJobs in FILE offline, and print the objects that they would get.
 
     FILE is YAML or JSON; "-" is standard input. Objects of other kinds are skipped.
     """
+    source = "standard input" if file == "-" else file
     try:
-        jobs = [document for document in read_objects(file) if _is_meant_as_job(document)]
+        with click.open_file(file, "rb") as stream:
+            jobs = [document for document in read_objects(stream) if _is_meant_as_job(document)]
     except (UnreadableFile, OSError) as error:
-        raise click.ClickException(_printable(f"{file.name}: {error}")) from None
+        raise click.ClickException(_printable(f"{source}: {error}")) from None
     if not jobs:
-        raise click.ClickException(_printable(f"{file.name}: found no object of kind {names.KIND}"))
+        raise click.ClickException(_printable(f"{source}: found no object of kind {names.KIND}"))
     children, problems = [], []
     for number, document in enumerate(jobs, 1):
         try:
@@ -51,7 +51,7 @@ def command(file: BinaryIO, installation: Installation) -> int:
         except InvalidJob as error:
             problems += [f"job {number}: {problem}" if jobs[1:] else problem for problem in error.problems]
     for problem in problems[:MAX_PROBLEMS]:
-        click.echo(_printable(f"rallypoint: {file.name}: {problem}"), err=True)
+        click.echo(_printable(f"rallypoint: {source}: {problem}"), err=True)
     if problems[MAX_PROBLEMS:]:
         click.echo(f"rallypoint: and {len(problems) - MAX_PROBLEMS} more", err=True)
     if problems:

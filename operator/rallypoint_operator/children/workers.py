@@ -1,4 +1,4 @@
-"""A DistributedJob's workers: one Indexed Job for each role and attempt, and the Service that names their pods."""
+"""A DistributedJob's workers: an Indexed Job for each role and attempt, and their Service."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from rallypoint_operator.spec.model import MAX_NODES, Role
 from rallypoint_operator.spec.validation import DistributedJob
 
 SHM_PATH = "/dev/shm"
-# Every kubelet allows these. A dead peer is noticed in two minutes, not two hours, and a full mesh has more ports.
+# Every kubelet allows these. A dead peer is noticed in two minutes, not two hours.
 SAFE_SYSCTLS = {
     "net.ipv4.ip_local_port_range": "32768 65535",
     "net.ipv4.tcp_keepalive_time": "60",

@@ -102,7 +102,7 @@ class Api:
         return await self.request("PUT", f"{path}/status", body)
 
     async def delete(self, kind: str, namespace: str, name: str, uid: str, foreground: bool = False) -> None:
-        """Never touches a later object of the same name. In the foreground, it stays until its pods are gone."""
+        """Spares a later object of the same name. In the foreground, it stays until its pods are gone."""
         options = {
             "preconditions": {"uid": uid},
             "propagationPolicy": "Foreground" if foreground else "Background",

@@ -30,7 +30,7 @@ SWEEP_SECONDS = 60
 
 
 class Watches:
-    """Registers kopf handlers. There is one watch for each kind, so its selectors hold for all its handlers."""
+    """Registers kopf handlers. A kind has one watch, so its selectors hold for all its handlers."""
 
     def __init__(self) -> None:
         self.registry = kopf.OperatorRegistry()
@@ -53,7 +53,7 @@ class Watches:
             notice(dict(event["object"]), event["type"] == "DELETED")
 
         self._count += 1
-        kopf.on.event(*selector, id=f"{kind}-{self._count}", registry=self.registry)(handle)  # type: ignore[arg-type]
+        kopf.on.event(*selector, id=f"{kind}-{self._count}", registry=self.registry)(handle)
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):

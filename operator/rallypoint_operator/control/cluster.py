@@ -92,7 +92,7 @@ class Cluster:
         logger.info("%s/%s: deleted %s %s", gang.namespace, gang.name, child.kind, child.name)
 
     async def post_event(self, gang: Gang, identity: str, event: Event) -> None:
-        """An Event on the gang's owner. One `identity` is posted once, even by an operator that has restarted."""
+        """An Event on the gang's owner. One `identity` is posted once, even across restarts."""
         owner = {key: (gang.owner or {}).get(key) for key in ("apiVersion", "kind", "name", "uid")}
         now = timestamp(time.time())
         body = {

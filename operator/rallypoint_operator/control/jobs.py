@@ -67,7 +67,7 @@ class _Reconciler:
         self._rejection: Rejection | None = None
         self._retry_delay = self._retry_at = self._written_at = 0.0
         self._posted: set[str] = set()
-        # The watches may not have listed an earlier job's children yet. A long finished one has none that run.
+        # The watches may not have listed its children yet, which matters unless it is new or long finished.
         settled = time.time() - epoch(self.status.get("completionTime", "9999-01-01T00:00Z")) > RESYNC_SECONDS
         self._resync_at = time.monotonic() + RESYNC_SECONDS if settled or not self.status else 0.0
 

@@ -50,7 +50,7 @@ def supervise(facts: Facts) -> Plan:
     if diagnosis.hook.holds is None and diagnosis.complete:
         del conditions[2]  # the roster is out of reach for the moment
     phase, reason = _phase(diagnosis, pods, ready, pod_problem)
-    fields = dict.fromkeys(STATUS_SCHEMA) | diagnosis.status
+    fields: Json = dict.fromkeys(STATUS_SCHEMA) | diagnosis.status
     if pod_problem and pod_problem not in fields["message"]:
         fields["message"] = f"{pod_problem}; {fields['message']}"
     status = facts.status_in(phase, reason, conditions, **fields)
@@ -83,8 +83,12 @@ def _pods(facts: Facts) -> list[Pod]:
 
 
 def _interrupted(pod: Pod) -> bool:
-    """Taken away before it finished. Kubernetes calls that a success if it then saves its work and exits with 0."""
+    """Taken away before it finished. If it then exits with 0, Kubernetes calls that a success."""
     return pod.removed_at is not None and (pod.finished_at is None or pod.finished_at >= pod.removed_at)
+
+
+def _done(pod: Pod) -> bool:
+    return pod.state.succeeded and not _interrupted(pod)
 
 
 def _pod_problem(facts: Facts, pods: list[Pod]) -> str | None:
@@ -99,7 +103,7 @@ def _diagnose(facts: Facts, pods: list[Pod], ready: Condition, pod_problem: str 
     spec = facts.job.spec
     observation = Observation(
         roles=[worker_env.Role(role.name, role.nodes, role.procs_per_node) for role in spec.all_roles],
-        workers=[pod.state for pod in pods],
+        workers=[replace(pod.state, failure=None) if _done(pod) else pod.state for pod in pods],
         roster=facts.reports.roster_of(facts.attempt),
         attempt=facts.attempt,
         began=max([epoch(facts.status["launchTime"]), *(job.resumed_at for job in facts.jobs)]),
@@ -127,7 +131,7 @@ def _ending(facts: Facts, pods: list[Pod], diagnosis: Diagnosis) -> tuple[Restar
         return None
     first = diagnosis.failure or {}
     interrupted = [pod for pod in pods if _interrupted(pod)]
-    failed = [pod for pod in pods if pod.state.failed and not pod.state.succeeded]
+    failed = [pod for pod in pods if pod.state.failed and not _done(pod)]
     gave_up = [f"Job {job.name} failed: {job.failure}" for job in facts.jobs if job.failure]
     deleted = sum(not job.deleting for job in facts.jobs) < len(facts.job.spec.all_roles)
     ended = bool(interrupted or failed or gave_up or deleted or diagnosis.verdict)

@@ -11,7 +11,7 @@ from rallypoint_operator.names import Json
 from rallypoint_operator.observed import STOP_DEADLINE, Child, WorkerJob
 from rallypoint_operator.spec.model import MAX_INT32
 
-# Keeping a running pod's log takes a write for that pod, so only this many are kept. The Job deletes the rest.
+# Keeping a running pod's log takes a write for that pod, so only this many are kept.
 RUNNING_PODS_KEPT = 16
 MAX_STOP_SECONDS = 60
 
@@ -74,7 +74,7 @@ def wind_down(facts: Facts) -> Plan:
 
 
 def _stop_workers(facts: Facts, since: float) -> list[tuple[Child, Json]]:
-    """A pod past its deadline is stopped and stays. A Job past its deadline deletes the pods that are left."""
+    """A pod past its deadline is stopped and stays. A Job past its own deletes the pods that are left."""
     jobs = [job for job in facts.jobs if _is_active(job)]
     stop = {"spec": {"activeDeadlineSeconds": STOP_DEADLINE}}
     pods = [

@@ -1,8 +1,9 @@
 """Reads the objects in a YAML or JSON file, as people save them, within limits."""
 
+import contextlib
 import json
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import yaml
 
@@ -25,23 +26,24 @@ class _Loader(yaml.CSafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                    )
+                    raise _refusal(f"{key.value!r} is given twice", key)
                 seen.add(key.value)
         mapping = super().construct_mapping(node, deep)
         return {key if isinstance(key, str) else json.dumps(key): value for key, value in mapping.items()}
 
 
 for _tag in ("timestamp", "value", "binary"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
 
 
-def read_objects(stream: BinaryIO) -> list[Json]:
+def read_objects(stream: IO[bytes]) -> list[Json]:
     """Every object in the file. Empty documents are skipped, and a List gives its items."""
     data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise UnreadableFile(f"the file is larger than {MAX_BYTES // 2**20} MiB")
+    # YAML reads nearly all JSON, but not an escaped surrogate pair, nor tabs around the outer braces.
+    with contextlib.suppress(ValueError, RecursionError):
+        data = json.dumps(json.loads(data, object_pairs_hook=_distinct_keys), ensure_ascii=False).encode()
     try:
         _check_expansion(data)
         documents = list(yaml.load_all(data, _Loader))
@@ -58,6 +60,16 @@ def read_objects(stream: BinaryIO) -> list[Json]:
     return list(_objects(documents))
 
 
+def _distinct_keys(pairs: list[tuple[str, Any]]) -> Json:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError("a key is given twice")  # the YAML loader will say where
+    return mapping
+
+
+def _refusal(problem: str, where: yaml.Event | yaml.Node) -> UnreadableFile:
+    return UnreadableFile(f"line {where.start_mark.line + 1 if where.start_mark else 1}: {problem}")
+
+
 def _check_expansion(data: bytes) -> None:
     """Counts values as they will be once aliases are expanded, before anything is built."""
     total = 0
@@ -66,7 +78,7 @@ def _check_expansion(data: bytes) -> None:
     for event in yaml.parse(data, yaml.CSafeLoader):
         if isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in unfinished):
-                raise yaml.MarkedYAMLError(problem="an alias contains itself", problem_mark=event.start_mark)
+                raise _refusal("an alias contains itself", event)
             total += sizes.get(event.anchor or "", 1)
         elif isinstance(event, yaml.CollectionStartEvent):
             unfinished.append((event.anchor, total))
@@ -79,7 +91,7 @@ def _check_expansion(data: bytes) -> None:
             total += sizes[event.anchor or ""]
         if total > MAX_VALUES or len(unfinished) > MAX_DEPTH:
             limit = f"more than {MAX_VALUES:,} values, aliases included, or more than {MAX_DEPTH} levels"
-            raise yaml.MarkedYAMLError(problem=f"too large: {limit}", problem_mark=event.start_mark)
+            raise _refusal(f"too large: {limit}", event)
 
 
 def _objects(documents: list[Any]) -> Iterator[Json]:

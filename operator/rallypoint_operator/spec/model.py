@@ -12,7 +12,10 @@ from rallypoint_operator.names import WORKER, Json
 from rallypoint_operator.spec import pod_types
 
 if TYPE_CHECKING:
-    PodTemplate = Resources = Affinity = Toleration = Json
+    PodTemplate = Json
+    Resources = Json
+    Affinity = Json
+    Toleration = Json
     Size = int | str
 else:
     PodTemplate = pod_types.pod_type("PodTemplateSpec")
@@ -64,16 +67,16 @@ class Storage(Model):
 
 
 class Store(Model):
-    shards: int | None = Field(None, ge=1, le=64)
+    shards: int | None = Field(default=None, ge=1, le=64)
     """The number of shards. The default grows with the number of ranks."""
-    backlog: int = Field(65535, ge=128, le=MAX_INT32)
-    """The listen backlog that each shard asks for. The condition StoreTuned reports what the kernel granted."""
+    backlog: int = Field(default=65535, ge=128, le=MAX_INT32)
+    """The listen backlog that each shard asks for. StoreTuned reports what the kernel granted."""
     tuning: Tuning = "Auto"
     """Whether shard pods set the unsafe sysctls that a large backlog needs. Auto falls back where the cluster
     refuses them, Required fails the job there, and Off never asks. In YAML, write "Off" in quotes."""
     storage: Storage | None = None
-    """Gives each shard a PersistentVolumeClaim, so that its data outlives its pod. The claims are deleted with
-    the shards. Without it, data lives in an emptyDir."""
+    """Gives each shard a PersistentVolumeClaim, so that its data outlives its pod. The claims are deleted
+    with the shards. Without it, data lives in an emptyDir."""
     resources: Resources | None = None
     """The requests and limits of each shard. The default grows with the number of ranks."""
     node_selector: dict[str, str] | None = None
@@ -90,11 +93,12 @@ class Sidecar(Model):
 
 
 class Rpc(Model):
-    transports: list[Transport] | None = Field(None, min_length=1, max_length=3)
-    """TensorPipe's transports, where the program chooses none. With several pods, the last must be uv or ibv."""
-    channels: list[Channel] | None = Field(None, min_length=1, max_length=7)
+    transports: list[Transport] | None = Field(default=None, min_length=1, max_length=3)
+    """TensorPipe's transports, where the program chooses none. With several pods, the last must be uv or
+    ibv."""
+    channels: list[Channel] | None = Field(default=None, min_length=1, max_length=7)
     """TensorPipe's channels, where the program chooses none."""
-    max_concurrent_dials: int | None = Field(None, ge=1, le=MAX_INT32)
+    max_concurrent_dials: int | None = Field(default=None, ge=1, le=MAX_INT32)
     """How many ranks may make their first connection to one RPC listener at a time. Defaults to 16."""
 
 
@@ -104,17 +108,18 @@ class JobSpec(Model):
     nodes: Nodes | None = None
     """The number of worker pods."""
     procs_per_node: Processes | None = None
-    """The number of ranks in each pod. Defaults to 1. Above 1, the command must start them, as torchrun does."""
+    """The number of ranks in each pod. Defaults to 1. Above 1, the command must start them, as torchrun
+    does."""
     template: PodTemplate | None = None
     """An ordinary pod template (kubectl explain job.spec.template). Every container needs an image. Leave out
     restartPolicy, hostname and subdomain: the operator sets them."""
     worker_containers: ContainerNames | None = None
     """The containers of the template that run ranks, and so get the variables and the hook. Defaults to the
     first. Other containers are left as they are."""
-    roles: list[Role] | None = Field(None, min_length=1, max_length=MAX_ROLES)
+    roles: list[Role] | None = Field(default=None, min_length=1, max_length=MAX_ROLES)
     """Groups of pods with different templates, such as a parameter server and its trainers. They form one
     world, ranked in this order."""
-    max_restarts: int = Field(3, ge=0, le=MAX_INT32)
+    max_restarts: int = Field(default=3, ge=0, le=MAX_INT32)
     """How often all workers restart after a failure before the job fails. Preemption, eviction and suspension
     do not count."""
     rendezvous_timeout_seconds: Seconds = 600
@@ -122,7 +127,7 @@ class JobSpec(Model):
     active_deadline_seconds: Seconds | None = None
     """How long the job may take, over all attempts, before it fails. The clock starts again when a suspended
     or queued job resumes."""
-    ttl_seconds_after_finished: int | None = Field(None, ge=0, le=MAX_INT32)
+    ttl_seconds_after_finished: int | None = Field(default=None, ge=0, le=MAX_INT32)
     """How long after it finished the job is deleted, with its pods and their logs. By default it stays."""
     suspend: bool = False
     """Removes the workers and the shards. Setting it back to false starts a new attempt."""
@@ -130,8 +135,8 @@ class JobSpec(Model):
     """The size of a memory-backed /dev/shm for the worker containers, such as 8Gi. A container's own mount at
     that path wins."""
     connect: Literal["Hook", "Environment"] = "Hook"
-    """How ranks reach the sidecar. Hook loads a small import hook into Python. Environment only sets variables:
-    it suits env:// without torchrun, and gives no per-rank diagnosis."""
+    """How ranks reach the sidecar. Hook loads a small import hook into Python. Environment only sets
+    variables: it suits env:// without torchrun, and gives no per-rank diagnosis."""
     sidecar: Sidecar = Sidecar()
     """The sidecar that the operator adds to each worker pod."""
     rpc: Rpc | None = None

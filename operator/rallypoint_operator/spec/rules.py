@@ -79,7 +79,7 @@ def _later_roles_have_commands(spec: Json) -> bool:
 
 NAME_RULE = Rule(
     "",
-    f"metadata.name must be at most {MAX_LABEL} lower-case letters, digits and dashes, and start with a letter",
+    f"metadata.name must be at most {MAX_LABEL} of a-z, 0-9 and -, and start with a letter",
     f"size(self.metadata.name) <= {MAX_LABEL} && self.metadata.name.matches('{DNS_LABEL}')",
     lambda job: len(name := job["metadata"]["name"]) <= MAX_LABEL and bool(re.fullmatch(DNS_LABEL, name)),
 )
@@ -110,7 +110,8 @@ SPEC_RULES = (
     Rule(
         "roles",
         "with connect: Environment, containers after the first role need a command, to be told their rank",
-        "self.connect == 'Hook' || !has(self.roles) || self.roles.all(role, role.name == self.roles[0].name || "
+        "self.connect == 'Hook' || !has(self.roles) || self.roles.all(role, "
+        "role.name == self.roles[0].name || "
         "role.template.spec.containers.all(container, has(container.command)))",
         _later_roles_have_commands,
     ),
@@ -125,7 +126,8 @@ SPEC_RULES = (
         "must end with uv or ibv in a job of several pods: a worker advertises the last one",
         "!has(self.rpc) || !has(self.rpc.transports) || "
         "self.rpc.transports[size(self.rpc.transports) - 1] != 'shm' || "
-        "(has(self.roles) ? size(self.roles) == 1 && self.roles[0].nodes == 1 : !has(self.nodes) || self.nodes == 1)",
+        "(has(self.roles) ? size(self.roles) == 1 && self.roles[0].nodes == 1 : "
+        "!has(self.nodes) || self.nodes == 1)",
         _rpc_crosses_pods,
     ),
 )

@@ -57,7 +57,7 @@ class DistributedJob:
 
 
 def parse_job(document: Json) -> DistributedJob:
-    """Raises InvalidJob. A job that the API server has not stored has no UID, so its children have no owner."""
+    """Raises InvalidJob. A job that was never stored has no UID, so its children have no owner."""
     document = _without_nulls({key: value for key, value in document.items() if key != "status"})
     if isinstance(metadata := document.get("metadata"), dict):
         for field in _SERVER_METADATA:

@@ -1,0 +1,118 @@
+"""The operator is killed, upgraded, uninstalled, or confined to one namespace."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from support.cluster import KUBECONFIG, ROOT, SYSTEM_NAMESPACE, Namespace, djob, eventually, helm
+from support.processes import free_port
+
+pytestmark = pytest.mark.disruptive
+SYSTEM = Namespace(SYSTEM_NAMESPACE)
+RELEASE = ("rallypoint", "--namespace", SYSTEM_NAMESPACE)
+CRASHES_ONCE = "join(); print('count', add('count')); raise SystemExit(ATTEMPT == 0)"
+
+
+@pytest.fixture(scope="module")
+def install(tmp_path_factory):
+    """Installs or upgrades the release with its present values and more flags, and restores it at the end."""
+    values = tmp_path_factory.mktemp("helm") / "values.json"
+    values.write_text(helm("get", "values", *RELEASE, "-o", "json").stdout)
+
+    def install(*flags):
+        helm("upgrade", "--install", *RELEASE, ROOT / "charts/rallypoint", "-f", values, "--wait", *flags)
+
+    install.image = SYSTEM.kubectl("get", "deploy/rallypoint-operator", "-o", "jsonpath={..image}").stdout
+    yield install
+    install()
+
+
+def identities(job):
+    kinds = ("Pod", "Job", "StatefulSet", "Secret", "Service")
+    found = [one["metadata"] for kind in kinds for one in job.children(kind)]
+    return sorted((one["uid"], one.get("generation")) for one in found)
+
+
+@pytest.mark.starts(djob("upgraded", "join(); add('count'); pause(); print('count', add('count'))"))
+def test_helm_upgrade_under_a_running_job(job, install):
+    helm("test", *RELEASE)
+    job.wait(lambda status: job.condition("StoreTuned", status), phase="Running")
+    before = identities(job)
+    install("--set", "imagePullSecrets[0].name=added-later", "--set", "monitoring.scrapeAnnotations=true")
+    job.namespace.apply(djob("newer", "join()"))
+    (shard_set,) = eventually(lambda: job.namespace.job("newer").children("StatefulSet"), "the new operator")
+    assert shard_set["spec"]["template"]["spec"]["imagePullSecrets"] == [{"name": "added-later"}]
+    assert identities(job) == before
+    job.proceed()
+    job.wait(phase="Succeeded", attempt=0)
+    assert "count 2" in job.logs()[0]
+    assert max(Counter(event["reason"] for event in job.events()).values()) == 1
+
+
+@pytest.fixture
+def uninstalled(namespace, install):
+    if helm("status", *RELEASE, check=False).returncode == 0:
+        if namespace.get("DistributedJob", "orphan"):
+            namespace.job("orphan").wait(phase="Running")
+        helm("uninstall", *RELEASE, "--wait")
+    operators = ("get", "pods", "-l", "app.kubernetes.io/component=operator", "-o", "name")
+    eventually(lambda: not SYSTEM.kubectl(*operators).stdout, "the operator to stop")
+
+
+@pytest.mark.starts(djob("orphan", "join(); add('count'); pause(); print('count', add('count'))"))
+def test_helm_uninstall_leaves_jobs_running(job, uninstalled):
+    assert job.status()["phase"] == "Running"
+    job.proceed()
+    job.wait_for_logs("count 2", pods=1)
+
+
+def test_operator_is_killed_after_every_write(own_cluster, uninstalled, install, new_namespace, tmp_path):
+    namespace = new_namespace()
+    namespace.apply(djob("survivor", CRASHES_ONCE, maxRestarts=1))
+    job, writes = namespace.job("survivor"), tmp_path / "writes"
+    flags = ["--kubeconfig", KUBECONFIG, "-n", namespace.name, "--image", install.image]
+    argv = [sys.executable, ROOT / "tests/cluster/programs/dying_operator.py", *flags]
+    with writes.open("w") as out:
+        operator = subprocess.Popen(
+            [*argv, "--metrics-port", str(free_port())], stdout=out, start_new_session=True
+        )
+    try:
+        job.wait(phase="Succeeded", attempt=1, restarts=1, restartsByCause={"WorkerFailed": 1}, timeout=250)
+        job.wait_for_release()
+    finally:
+        os.killpg(operator.pid, signal.SIGKILL)
+        operator.wait()
+    assert "count 1" in job.logs()[0]
+    created = Counter(line for line in writes.read_text().splitlines() if line.startswith("POST"))
+    assert max(created.values()) == 1
+    assert sorted(line.split()[-1] for line in created if "/jobs " in line) == ["survivor-0", "survivor-1"]
+
+
+def test_operator_is_confined_to_one_namespace(install, new_namespace):
+    served, other = new_namespace(), new_namespace()
+    install("--set", f"watchNamespace={served.name}")
+    other.apply(djob("ignored", "join()"))
+    served.apply(djob("served", "join()"))
+    served.job("served").wait(phase="Succeeded", attempt=0)
+    assert other.job("ignored").status() == {}
+
+    def may(verb, resource, where):
+        account = f"--as=system:serviceaccount:{SYSTEM_NAMESPACE}:rallypoint-operator"
+        return where.kubectl("auth", "can-i", verb, resource, account, check=False).stdout.strip()
+
+    assert [may("list", "pods", served), may("list", "pods", other), may("get", "secrets", served)] == [
+        "yes",
+        "no",
+        "no",
+    ]
+
+
+def test_plain_install_file_is_accepted_with_client_side_apply():
+    text = (ROOT / "manifests/install.yaml").read_text().replace("REGISTRY/", "registry.example.com/")
+    applied = SYSTEM.kubectl("apply", "--dry-run=server", "-f", "-", stdin=text).stdout
+    assert "deployment.apps/rallypoint-operator" in applied
+    assert "distributedjobs.rallypoint.dev" in applied

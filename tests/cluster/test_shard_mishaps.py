@@ -1,0 +1,107 @@
+"""Shards are deleted or drained, with and without a volume."""
+
+import json
+
+import pytest
+
+from rallypoint_operator.control.api import RESOURCES
+from rallypoint_operator.names import SHARD_PORT
+from support.cluster import djob, eventually, request
+
+COUNTS_TWICE = "join(); add('count')\nif ATTEMPT == 0: pause()\nprint('count', add('count'))"
+
+
+def replace_shard(job):
+    job.wait_for_logs("paused", pods=1)
+    before = job.wait(phase="Running") and job.shard_uids()
+    job.namespace.delete("Pod", f"{job.name}-store-0")
+    eventually(lambda: job.shard_uids() not in ([], before), "a new shard pod")
+    job.wait(lambda status: job.children("Pod", component="shard")[0]["status"]["phase"] == "Running")
+    job.wait(lambda status: job.condition("StoreReady", status)["status"] == "True")
+
+
+@pytest.mark.starts(djob("unneeded", "join(); add('count'); pause()"))
+def test_shard_loses_data_that_the_job_never_needs_again(job):
+    replace_shard(job)
+    job.proceed()
+    job.wait(phase="Succeeded", attempt=0)
+
+
+@pytest.mark.starts(djob("needed", COUNTS_TWICE))
+def test_shard_loses_data_that_the_job_needs(job):
+    replace_shard(job)
+    assert job.status()["attempt"] == 0
+    job.proceed()
+    status = job.wait(phase="Succeeded", attempt=1, restartsByCause={"StoreLost": 1})
+    assert "needed-store-0 lost data" in status["firstFailure"]["message"]
+    assert "count 2" in job.logs()[0]
+
+
+@pytest.mark.starts(
+    djob("stored", COUNTS_TWICE, store={"storage": {"size": "64Mi", "storageClassName": "local"}})
+)
+def test_shard_with_a_volume_is_replaced_and_loses_nothing(own_cluster, job, namespace, tmp_path, request):
+    tmp_path.chmod(0o777)
+    volume = {
+        "capacity": {"storage": "64Mi"},
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": "local",
+        "claimRef": {"namespace": namespace.name, "name": "data-stored-store-0"},
+        "hostPath": {"path": str(tmp_path)},
+    }
+    namespace.apply(
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name}, "spec": volume}
+    )
+    request.addfinalizer(lambda: namespace.kubectl("delete", "pv", namespace.name, "--wait=false"))
+    replace_shard(job)
+    job.proceed()
+    job.wait(phase="Succeeded", attempt=0)
+    assert "count 2" in job.logs()[0]
+    eventually(lambda: not namespace.kubectl("get", "pvc", "-o", "name").stdout, "the claim to be released")
+
+
+@pytest.mark.starts(djob("neighbour", "pause()"), djob("guarded", "join(); pause()"))
+def test_drain_and_a_neighbours_password_are_both_refused(job, namespace):
+    job.wait(phase="Running")
+    budget = lambda: namespace.get("PodDisruptionBudget", "guarded-store")["status"]  # noqa: E731
+    eventually(lambda: budget()["currentHealthy"] == 1, "the budget to count the shard")
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "guarded-store-0"}}
+    path = RESOURCES["Pod"].path(namespace.name, "guarded-store-0")
+    status, text = request("POST", f"{path}/eviction", eviction)
+    assert (status, "disruption budget" in text) == (429, True)
+
+    def ping_from(shard):
+        address = f"-h guarded-store-0.guarded-store -p {SHARD_PORT}"
+        ping = f"REDISCLI_AUTH=$RALLYPOINT_PASSWORD valkey-cli {address} ping"
+        return namespace.kubectl("exec", shard, "--", "sh", "-c", ping, check=False)
+
+    namespace.job("neighbour").wait_for_logs("paused", pods=1)
+    assert ping_from("guarded-store-0").stdout == "PONG\n"
+    assert "WRONGPASS" in ping_from("neighbour-store-0").stderr
+
+    def in_shard(script):
+        return namespace.kubectl("exec", "guarded-store-0", "--", "sh", "-c", script).stdout
+
+    password = in_shard("printenv RALLYPOINT_PASSWORD").strip()
+    assert len(password) == 64
+    public = [
+        namespace.kubectl("get", "djob,jobs,sts,pods,events", "-o", "json").stdout,
+        json.dumps([job.logs(), job.logs("rallypoint"), namespace.logs("guarded-store-0", "shard")]),
+        namespace.kubectl("-n", "rallypoint-system", "logs", "deploy/rallypoint-operator").stdout,
+        in_shard("cat /proc/[0-9]*/cmdline"),
+        namespace.kubectl("exec", job.workers()[0], "-c", "main", "--", "env").stdout,
+    ]
+    assert all(text and password not in text for text in public)
+
+
+@pytest.mark.starts(djob("stripped", "join(); pause()"))
+def test_service_and_policy_are_deleted_and_come_back(job, namespace):
+    job.wait(phase="Running")
+    for kind, name in (
+        ("Service", "stripped-store"),
+        ("Service", "stripped-workers"),
+        ("NetworkPolicy", "stripped-store"),
+    ):
+        namespace.delete(kind, name)
+        eventually(lambda: namespace.get(kind, name), f"{kind} {name}")  # noqa: B023
+    assert job.status()["attempt"] == 0

@@ -1,0 +1,134 @@
+"""The decision and the mirror, on orders of events that a cluster gives only now and then."""
+
+from dataclasses import replace
+
+from rallypoint_operator.control.mirror import Mirror
+from rallypoint_operator.diagnosis import Cause, Exit, Worker
+from rallypoint_operator.diagnosis.text import timestamp
+from rallypoint_operator.lifecycle.decide import decide
+from rallypoint_operator.lifecycle.endings import RUNNING_PODS_KEPT
+from rallypoint_operator.lifecycle.plan import Facts
+from rallypoint_operator.observed import Observed, Pod, WorkerJob
+from rallypoint_operator.spec.validation import parse_job
+from rallypoint_operator.store_state import StoreReports
+from support.specs import document, role
+
+NOW = 1_000_000
+LAUNCHED = {
+    "phase": "Running",
+    "attempt": 0,
+    "launchTime": timestamp(NOW - 100),
+    "startTime": timestamp(NOW - 100),
+}
+CRASH = Exit(NOW - 1, 1)
+VICTIM = Exit(NOW - 1, 1, Cause.CRASHED, "RuntimeError: Connection closed by peer")
+
+
+def indexed_job(attempt=0, **fields):
+    fields = {"name": f"job-{attempt}", "uid": "job", "role": "worker", "pods": 2} | fields
+    return WorkerJob(kind="Job", component="worker", attempt=attempt, **fields)
+
+
+def pod(index, failure=None, **fields):
+    name = f"job-0-{index}"
+    state = Worker(name, index, "worker", created=NOW - 90, started=NOW - 80, failure=failure)
+    fields = {"component": "worker", "name": name, "running": failure is None} | fields
+    return Pod(kind="Pod", uid=name, attempt=0, owner_uid="job", state=state, **fields)
+
+
+def plan(workers=(), jobs=None, status=LAUNCHED, now=NOW, shards=(), reports=None, **spec):
+    observed = Observed([indexed_job()] if jobs is None else jobs, list(workers), shards=list(shards))
+    return decide(Facts(parse_job(document(**spec)), status, observed, now, reports or StoreReports()))
+
+
+def test_one_failure_counts_once_however_often_it_is_seen():
+    workers, status = [pod(0, CRASH), pod(1, CRASH)], LAUNCHED
+    first = plan(workers)
+    assert (first.delete, first.launch, first.patch) == ((), False, ())
+    for _ in range(3):
+        status = plan(workers, status=status).status
+        assert (status["phase"], status["attempt"], status["restarts"]) == ("Restarting", 1, 1)
+
+
+def test_next_attempt_waits_for_the_last_old_pod():
+    restarting = plan([pod(0, CRASH)]).status
+    assert not plan([pod(1, deleting=True)], jobs=[], status=restarting).launch
+    assert plan([pod(1, gone=True)], jobs=[], status=restarting).launch
+
+
+def test_victim_that_is_seen_before_the_preempted_pod_uses_up_no_restart():
+    waiting = plan([pod(0, VICTIM), pod(1)], maxRestarts=0).status
+    assert waiting["attempt"] == 0
+    preempted = pod(1, Exit(NOW - 2, None, Cause.DISRUPTED), removed_at=NOW - 2, disrupted=True)
+    status = plan([pod(0, VICTIM), preempted], status=waiting, maxRestarts=0).status
+    assert (status["attempt"], status["restarts"], status["firstFailure"]["pod"]) == (1, 0, "job-0-1")
+    assert plan([pod(0, VICTIM), pod(1)], status=waiting, now=NOW + 10).status["restarts"] == 1
+
+
+def test_pod_that_is_drained_after_it_finished_ends_nothing():
+    done = pod(
+        0, Exit(NOW - 1, None, Cause.DISRUPTED), finished_at=NOW - 30, removed_at=NOW - 1, disrupted=True
+    )
+    done = replace(done, state=replace(done.state, succeeded=True))
+    status = plan([done, pod(1)]).status
+    assert status["attempt"] == 0
+    assert "firstFailure" not in status
+
+
+def test_preempted_shard_uses_up_no_restart():
+    lost = StoreReports({"job-store-0": {"attempt": 0, "lost": True, "backlog": 1}})
+    shard = pod(0, name="job-store-0", component="shard", gone=True, disrupted=True, removed_at=NOW - 50)
+    assert plan([pod(0, CRASH)], reports=lost).status["restartsByCause"] == {"StoreLost": 1}
+    assert plan([pod(0, CRASH)], reports=lost, shards=[shard]).status["restartsByCause"] == {"Disruption": 1}
+
+
+def test_job_with_roles_succeeds_only_when_all_have():
+    jobs = [indexed_job(role="a", complete=True), indexed_job(role="b", uid="b")]
+    roles = [role("a"), role("b")]
+    assert plan(jobs=jobs, roles=roles).status["phase"] != "Succeeded"
+    assert (
+        plan(jobs=[replace(job, complete=True) for job in jobs], roles=roles).status["phase"] == "Succeeded"
+    )
+
+
+def test_time_in_a_queue_does_not_count_against_the_deadline():
+    queued = plan(jobs=[indexed_job(held=True)], activeDeadlineSeconds=10).status
+    assert plan(status=queued, now=NOW + 500, activeDeadlineSeconds=10).status["phase"] == "Pending"
+    assert plan(activeDeadlineSeconds=10).status["reason"] == "DeadlineExceeded"
+
+
+def test_suspension_before_the_launch_was_recorded_still_gives_a_new_attempt():
+    suspended = plan(status={"phase": "Pending"}, suspend=True).status
+    assert plan(jobs=[], status=suspended).status["attempt"] == 1
+
+
+def test_shards_outlast_workers_that_are_still_saving():
+    assert plan([pod(0, deleting=True)], suspend=True).store == "leave"
+    assert plan([pod(0, gone=True)], suspend=True).store == "release"
+
+
+def test_stopping_a_large_job_takes_a_bounded_number_of_writes():
+    failed = LAUNCHED | {"phase": "Failed", "completionTime": timestamp(NOW)}
+    jobs, workers = [indexed_job(keeps_pods=True)], [pod(index) for index in range(2000)]
+    stopped = {child.name for child, _ in plan(workers, jobs, failed).patch}
+    assert len(stopped) == RUNNING_PODS_KEPT
+    workers = [replace(one, stopped=one.name in stopped) for one in workers]
+    assert not plan(workers, jobs, failed).patch
+    workers = [replace(one, ended=one.stopped) for one in workers]
+    assert [child.kind for child, _ in plan(workers, jobs, failed).patch] == ["Job"]
+
+
+def service(uid, version):
+    labels = {"rallypoint.dev/gang": "g"}
+    metadata = {"name": uid, "namespace": "n", "uid": uid, "resourceVersion": str(version), "labels": labels}
+    return {"kind": "Service", "metadata": metadata}
+
+
+def test_mirror_survives_late_events_and_missed_deletions():
+    mirror = Mirror()
+    key = mirror.note(service("deleted", 5), deleted=True)
+    for body in (service("deleted", 4), service("missed", 6), service("listed", 7), service("newer", 12)):
+        mirror.note(body)
+    mirror.note_listed(key, "Service", {"listed"}, version=10)
+    mirror.note(service("missed", 8))
+    assert [child.name for child in mirror.observed(key).others] == ["listed", "newer"]

@@ -1,0 +1,127 @@
+"""`rallypoint render`: its verdicts on specs, and the files that it reads."""
+
+import json
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from rallypoint.commands.render import command
+from rallypoint_operator.spec.crd import custom_resource_definition
+from support.cluster import ROOT
+from support.specs import BAD, GOOD, document, template
+
+JOB = document(template=template({"args": ["--lr", "1e-4", "y", "naïve \U0001f600"]}))
+CLEAN = yaml.dump(JOB, sort_keys=False, allow_unicode=True)
+
+
+def render(data):
+    return CliRunner().invoke(command, ["-"], input=data, catch_exceptions=False, standalone_mode=False)
+
+
+def refusal(data):
+    try:
+        result = render(data)
+    except Exception as error:
+        return error.format_message()  # only a ClickException has this, so a crash fails the test
+    assert (result.return_value, result.stdout) == (1, "")
+    return result.stderr
+
+
+@pytest.mark.parametrize(("field", "job"), BAD, ids=[field for field, _ in BAD])
+def test_bad_spec_is_refused_by_name(field, job):
+    assert field in refusal(json.dumps(job))
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_good_spec_is_rendered(name):
+    kinds = {one["kind"] for one in yaml.safe_load_all(render(json.dumps(GOOD[name])).stdout)}
+    assert kinds == {"Secret", "NetworkPolicy", "Service", "PodDisruptionBudget", "StatefulSet", "Job"}
+
+
+@pytest.mark.parametrize("name", ["ddp", "torchrun", "parameter-server"])
+def test_example_is_valid(name):
+    assert "kind: Job" in render((ROOT / f"manifests/examples/{name}.yaml").read_bytes()).stdout
+
+
+def as_kubectl_gets_it():
+    server = {"resourceVersion": "7", "generation": 1, "managedFields": [{"fieldsV1": {"f:spec": {}}}]}
+    item = JOB | {"metadata": JOB["metadata"] | server, "status": {"phase": "Running"}}
+    text = yaml.dump({"apiVersion": "v1", "kind": "List", "items": [item]}, sort_keys=False)
+    return text.replace("    generation: 1\n", "    creationTimestamp: 2026-01-01T00:00:00Z\n")
+
+
+SAVED = {
+    "CRLF": CLEAN.replace("\n", "\r\n").encode(),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "PowerShell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "JSON": json.dumps(JOB).encode(),
+    "JSON with tabs": json.dumps(JOB, indent="\t", separators=(",", ":\t")).encode() + b"\n\t\n",
+    "JSON from PowerShell": json.dumps(JOB, indent=4).encode("utf-16"),
+    "empty documents": f"---\n# nothing\n---\n{CLEAN}---\n".encode(),
+    "other kinds": f"apiVersion: v1\nkind: ConfigMap\n---\n{CLEAN}".encode(),
+    "kubectl get": as_kubectl_gets_it().encode(),
+    "merge key": CLEAN.replace("  nodes: 2", "  <<: {nodes: 1}\n  nodes: 2").encode(),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_file_as_people_save_it_gives_the_same_objects(name):
+    assert render(SAVED[name]).stdout == render(CLEAN.encode()).stdout != ""
+
+
+def test_text_stays_text_for_kubectl():
+    output = render(CLEAN.encode()).stdout
+    assert "- '1e-4'\n" in output
+    assert "- 'y'\n" in output
+
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (CLEAN.replace("  nodes: 2", "\tnodes: 2"), "line 6"),
+        (CLEAN.replace("nodes: 2", "nodes: 2\n  nodes: 3"), "line 7: 'nodes' is given twice"),
+        (CLEAN.replace("nodes: 2", "nodes: *absent"), "line 6"),
+        (CLEAN.replace("nodes: 2", "nodes: !!python/name:os.system"), "line 6"),
+        (CLEAN.replace("nodes: 2", "nodes: !!int two"), "does not fit"),
+        (CLEAN.replace("nodes: 2", "nodes: 2\n  store: {tuning: Off}"), "put it in quotes"),
+        (CLEAN.replace("nodes: 2", "nodes: 2\n  maxRestart: 1"), "did you mean maxRestarts?"),
+        (CLEAN.replace("nodes: 2", 'nodes: 2\n  "\\e[31m": 1'), "spec.\\x1b[31m: unknown field"),
+        (CLEAN.replace("DistributedJob", "DistributedJobs"), "kind: should be 'DistributedJob'"),
+        (CLEAN.replace("v1alpha1", "v1"), "apiVersion"),
+        (CLEAN + "---\n" + CLEAN.replace("nodes: 2", "nodes: 0"), "job 2: spec.nodes"),
+        ('{"kind": "DistributedJob",\n "kind": 1}', "'kind' is given twice"),
+        ('{"kind": "DistributedJob",\n "spec": {]}', "line 2"),
+        ("a: caf\xe9\n".encode("latin-1"), "line 1: not UTF-8"),
+        ("", "no object of kind DistributedJob"),
+        ("just words", "not a Kubernetes object"),
+        ("a: &a [*a]", "contains itself"),
+        (LAUGHS, "too large"),
+        ("[" * 100_000, "line 1"),
+        ("[" * 100 + "]" * 100, "too large"),
+        ("#" * 2**22, "larger than 3 MiB"),
+    ],
+    ids=lambda value: repr(value[:25]),
+)
+def test_bad_file_is_refused_with_its_cause(data, cause):
+    assert cause in refusal(data)
+
+
+def test_crd_fits_client_side_apply():
+    assert len(json.dumps(custom_resource_definition(), separators=(",", ":"))) < 262_144
+
+
+def test_every_field_of_ours_is_described():
+    def undescribed(schema, path):
+        for name, field in schema.get("items", schema).get("properties", {}).items():
+            if not field.get("description"):
+                yield f"{path}.{name}"
+            if name not in ("template", "resources", "affinity", "tolerations"):
+                yield from undescribed(field, f"{path}.{name}")
+
+    root = custom_resource_definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert list(undescribed(root["properties"]["spec"], "spec")) == []
