@@ -38,7 +38,7 @@ class _Process:
 
 
 _process = _Process()
-_warned: set[str] = set()
+_said: set[str] = set()
 
 
 def ask(request: dict[str, Any], timeout: float, moot: Callable[[], bool]) -> dict[str, Any] | None:
@@ -52,6 +52,9 @@ def ask(request: dict[str, Any], timeout: float, moot: Callable[[], bool]) -> di
                 connection.sendall(_line(request), socket.MSG_NOSIGNAL)
                 reply = _await_reply(connection, deadline, moot)
             finally:
+                # Changes nothing after a reply. Before one, closing alone would look like a death.
+                with contextlib.suppress(OSError):
+                    connection.sendall(_line({"op": "withdraw"}), socket.MSG_NOSIGNAL)
                 _close(connection)
         except OSError as error:  # a sidecar that restarts is back within seconds
             if time.monotonic() >= deadline:
@@ -73,16 +76,25 @@ def report(kind: str, detail: str) -> None:
         _tell({"op": "fact", "kind": kind, "detail": detail[:_MAX_DETAIL]})
 
 
+def say(detail: str) -> None:
+    """Once in each process."""
+    if detail not in _said:
+        _said.add(detail)
+        print(f"rallypoint: {detail}\n", end="", file=sys.stderr)
+
+
 def warn(kind: str, detail: str) -> None:
-    if detail not in _warned:
-        _warned.add(detail)
-        sys.stderr.write(f"rallypoint: {detail}\n")
-        report(kind, detail)
+    say(detail)
+    report(kind, detail)
+
+
+def step_aside(reason: str) -> None:
+    warn("stepped_aside", f"{reason}, so the hook steps aside and the job uses PyTorch's own store")
 
 
 def log(detail: str) -> None:
     if os.environ.get(names.LOG, "0") != "0":
-        sys.stderr.write(f"rallypoint: {detail}\n")
+        print(f"rallypoint: {detail}\n", end="", file=sys.stderr)
     with contextlib.suppress(OSError):
         _tell({"op": "log", "detail": detail[:_MAX_DETAIL]})
 

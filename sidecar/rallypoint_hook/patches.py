@@ -30,7 +30,7 @@ def _activate(distributed: Any) -> bool:
     version = importlib.import_module("torch.version").__version__
     reason = _unknown(version, distributed)
     if reason:
-        _step_aside(f"PyTorch {version} {reason}")
+        gateway.step_aside(f"PyTorch {version} {reason}")
         return False
     stores.install(distributed)
     return True
@@ -56,8 +56,4 @@ def _patch(module: Any) -> None:
             importlib.import_module(".rpc", __package__).install(module, gateway.report)
     elif not launchers.install(module):
         stores.stand_down()
-        _step_aside("this torchrun starts its workers in a way that the hook does not recognise")
-
-
-def _step_aside(reason: str) -> None:
-    gateway.warn("stepped_aside", f"{reason}, so the hook steps aside and the job uses PyTorch's own store")
+        gateway.step_aside("this torchrun starts its workers in a way that the hook does not recognise")

@@ -12,12 +12,13 @@ from .rpc_descriptors import soft_limit
 _SPARE_DESCRIPTORS = 64
 
 
-def check(world: int) -> None:
+def check(function: str, world: int) -> None:
     if world < 2:
         return
     _check_descriptors(world)
     _check_interfaces()
-    if not os.environ.get("GLOO_SOCKET_IFNAME"):
+    # For init_rpc, rpc_hosts mends the host name if it can, and reports it otherwise.
+    if function == "init_process_group" and not os.environ.get("GLOO_SOCKET_IFNAME"):
         _check_host_name()
 
 

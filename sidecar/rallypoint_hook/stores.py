@@ -45,6 +45,7 @@ def install(distributed: Any) -> None:
     store_class = distributed.TCPStore
     construct, real_host, real_port = store_class.__init__, store_class.host.fget, store_class.port.fget
     failure = getattr(distributed, "DistStoreError", RuntimeError)
+    knows_tls = "tls_cert" in (construct.__doc__ or "")
 
     def is_captured(store: Any) -> bool:
         return isinstance(store, store_class) and real_port(store) in _asked and real_host(store) == _LOOPBACK
@@ -55,6 +56,8 @@ def install(distributed: Any) -> None:
         wanted = (
             _understand(arguments, sys._getframe(1)) if len(arguments) == len(args) + len(kwargs) else None
         )
+        if wanted and knows_tls and _wants_tls(kwargs):
+            wanted = None
         try:
             port = wanted and _obtain_port(wanted)
         except gateway.Refused as refusal:
@@ -73,6 +76,21 @@ def install(distributed: Any) -> None:
     # Programs hand these to their peers, for whom the sidecar's port would mean nothing.
     store_class.host = property(lambda one: _asked[real_port(one)][0] if is_captured(one) else real_host(one))
     store_class.port = property(lambda one: _asked[real_port(one)][1] if is_captured(one) else real_port(one))
+
+
+def _wants_tls(keywords: dict[str, Any]) -> bool:
+    """The sidecar does not speak it, and a user's TLS must never be dropped."""
+    reason = "the sidecar does not speak TLS"
+    if any(name.startswith("tls_") and value is not None for name, value in keywords.items()):
+        gateway.say(f"{reason}, so the hook steps aside for stores with tls_* arguments")
+        return True
+    if any(
+        name.startswith("TORCH_TCPSTORE_TLS_") and value not in ("", "0")
+        for name, value in os.environ.items()
+    ):
+        gateway.step_aside(f"TORCH_TCPSTORE_TLS_* is set and {reason}")
+        return True
+    return False
 
 
 def _understand(arguments: dict[str, Any], caller: FrameType) -> capture.Wanted | None:
@@ -118,7 +136,7 @@ def _obtain_port(wanted: capture.Wanted) -> int | None:
             return None
         gateway.log(f"{subject} is captured: {decision.reason}")
         if wanted.member:
-            preflight.check(world=wanted.member[2])
+            preflight.check(function=wanted.member[0], world=wanted.member[2])
         grant = _ask(wanted, decision, deadline)
         if grant is not None:
             break

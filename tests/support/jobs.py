@@ -4,7 +4,9 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import shlex
+import socket
 import subprocess
 import sys
 import tempfile
@@ -146,6 +148,21 @@ class Job:
     def await_roster(self, condition, what="the roster"):
         """The first true result of `condition(roster)`."""
         return wait_until(lambda: (roster := self.roster()) and condition(roster), what, PATIENCE)
+
+    def await_held(self, count):
+        def held(roster):
+            return any(join["sealed_at"] is None and join["joined"] == count for join in roster["joins"])
+
+        self.await_roster(held, f"{count} held ranks")
+
+    def stored_spaces(self, shards):
+        """The names of this job's key spaces that have keys on these shards."""
+        names = []
+        for shard in shards:
+            with socket.create_connection((shard.host, shard.port)) as link, link.makefile("rb") as replies:
+                link.sendall(b"KEYS rp/%d/space/*\r\nQUIT\r\n" % self.attempt)
+                names += re.findall(rb"/space/([^/]+)/", replies.read())
+        return set(names)
 
     def variables(self, index):
         gang = self.gang

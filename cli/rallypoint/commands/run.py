@@ -10,6 +10,10 @@ MAX_NODES = 256
 MAX_SHARDS = 64
 
 
+class CommandNotFound(click.ClickException):
+    exit_code = 127
+
+
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @click.option("--nodes", type=click.IntRange(1, MAX_NODES), default=1, help="How often to start COMMAND.")
 @click.option(
@@ -53,7 +57,5 @@ def command(
     if not program:
         raise click.UsageError("give a command, as in: rallypoint run --nodes 2 -- python train.py")
     if shutil.which(program[0]) is None:
-        error = click.ClickException(f"cannot run {program[0]!r}: not found, or not executable")
-        error.exit_code = 127
-        raise error
+        raise CommandNotFound(f"cannot run {program[0]!r}: not found, or not executable")
     return run_job(JobSettings(program, nodes, procs_per_node, shards or 0, rendezvous_timeout, connect))

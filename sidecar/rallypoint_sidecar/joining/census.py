@@ -32,7 +32,8 @@ class Census:
     def sidecar_started(self, node: str, host: str, at: float) -> None:
         self._sidecars[node] = at
         self._hosts.add(host)
-        for by_node in self._hooks, *self._facts.values():
+        self._hooks.pop(node, None)
+        for by_node in self._facts.values():
             by_node.pop(node, None)
 
     def sidecar_stopped(self, node: str) -> None:

@@ -26,7 +26,7 @@ from rallypoint_sidecar.joining.tickets import Process, Ticket, Tickets
 from rallypoint_sidecar.server import StoreServer
 
 log = logging.getLogger(__name__)
-_OPERATIONS = ("join", "attach", "expired", "hello", "exit", "fact", "log")
+_OPERATIONS = ("join", "attach", "expired", "withdraw", "hello", "exit", "fact", "log")
 _WATCH_INTERVAL = 1.0
 _FACT_LINGER = 0.25
 
@@ -136,8 +136,6 @@ class HookConnection(asyncio.Protocol):
         if not process.connections:
             del gateway.processes[process.token]
             gateway.tickets.process_ended(process)
-        elif self._ticket is not None:
-            gateway.tickets.withdraw(self._ticket)
 
     def close(self) -> None:
         self._transport.close()
@@ -150,6 +148,8 @@ class HookConnection(asyncio.Protocol):
                 self._request(operation, line, self._identify(line, node))
             case "expired":
                 self._expire()
+            case "withdraw" if self._ticket is not None:
+                gateway.tickets.withdraw(self._ticket)
             case "hello":
                 self._identify(line, node)
             case "exit":

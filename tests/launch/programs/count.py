@@ -1,0 +1,6 @@
+"""Counts the ranks over env://."""
+
+from shared import finish, init
+
+init()
+finish()
