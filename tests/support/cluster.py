@@ -55,7 +55,7 @@ def request(method, path, body=None, **query):
     return response.status, response.read().decode(errors="replace")
 
 
-def eventually(condition, what, timeout=150):
+def eventually(condition, what, timeout=270):
     """The first true result of `condition`. `what` may be a function, which is called on a timeout."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
@@ -138,7 +138,7 @@ class Job:
     def status(self):
         return (self.namespace.get("DistributedJob", self.name) or {}).get("status", {})
 
-    def wait(self, condition=lambda status: True, timeout=150, **fields):
+    def wait(self, condition=lambda status: True, timeout=270, **fields):
         """The status, once it has these fields and meets the condition. Fails early if the job finishes."""
 
         def matching():

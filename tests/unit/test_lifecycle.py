@@ -8,7 +8,7 @@ from rallypoint_operator.diagnosis.text import timestamp
 from rallypoint_operator.lifecycle.decide import decide
 from rallypoint_operator.lifecycle.endings import RUNNING_PODS_KEPT
 from rallypoint_operator.lifecycle.plan import Facts
-from rallypoint_operator.observed import Observed, Pod, WorkerJob
+from rallypoint_operator.observed import Observed, Pod, ShardSet, WorkerJob
 from rallypoint_operator.spec.validation import parse_job
 from rallypoint_operator.store_state import StoreReports
 from support.specs import document, role
@@ -100,6 +100,14 @@ def test_time_in_a_queue_does_not_count_against_the_deadline():
 def test_suspension_before_the_launch_was_recorded_still_gives_a_new_attempt():
     suspended = plan(status={"phase": "Pending"}, suspend=True).status
     assert plan(jobs=[], status=suspended).status["attempt"] == 1
+
+
+def test_resumed_workers_never_meet_shards_that_are_being_released():
+    child = {"kind": "StatefulSet", "name": "job-store", "uid": "set", "component": "shard", "attempt": 0}
+    going = Observed(shard_set=ShardSet(**child, deleting=True, replicas=1, image="image", tuned=False))
+    facts = Facts(parse_job(document()), {"phase": "Pending", "attempt": 1}, going, NOW)
+    assert not decide(facts).launch
+    assert decide(replace(facts, observed=Observed())).launch
 
 
 def test_shards_outlast_workers_that_are_still_saving():

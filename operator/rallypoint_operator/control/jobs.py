@@ -197,10 +197,12 @@ class _Reconciler:
         elif self._is_retry_due():
             try:
                 await self._create_children(job, plan)
-                self._rejection, self._retry_delay = None, 0
+                self._rejection = None
             except ChildRejected as error:
-                self._rejection = Rejection(error.reason, str(error), error.final)
-                self._retry_delay = min(2 * self._retry_delay or 0.5, MAX_RETRY_SECONDS)
+                rejection = Rejection(error.reason, str(error), error.final)
+                again = rejection == self._rejection
+                self._rejection = rejection
+                self._retry_delay = min(2 * self._retry_delay, MAX_RETRY_SECONDS) if again else 0.5
                 self._retry_at = time.monotonic() + self._retry_delay
                 cluster.loops.wake(gang.key)
 

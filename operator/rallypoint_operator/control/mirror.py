@@ -59,7 +59,8 @@ class Mirror:
     def note_rejection(self, event: Json) -> list[GangKey]:
         """Takes a FailedCreate event, and returns the gang that it concerns, if any."""
         uid, when = event["involvedObject"].get("uid", ""), event.get("lastTimestamp") or ""
-        if when >= self._rejections.get(uid, ("",))[0]:
+        # A StatefulSet also reports its own races with a pod that is going.
+        if when >= self._rejections.get(uid, ("",))[0] and "already exists" not in event.get("message", ""):
             self._rejections[uid] = when, plain(event.get("message", "")), time.monotonic()
         return [key for key, entries in self._gangs.items() if uid in entries]
 

@@ -48,6 +48,8 @@ def _advance(facts: Facts) -> Plan:
         return Plan(facts.status_in(Phase.RESTARTING, facts.status.get("reason", "")), delete=old_jobs)
     if len(facts.jobs) == len(facts.job.spec.all_roles):
         return attempts.supervise(replace(facts, status=facts.status | {"launchTime": timestamp(facts.now)}))
+    if facts.observed.shard_set and facts.observed.shard_set.deleting:
+        return Plan(facts.status_in(Phase.PENDING, "Starting", message="waiting for the old shards to go"))
     return _launch(facts)
 
 
