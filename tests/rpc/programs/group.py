@@ -5,6 +5,7 @@ Each prints one line, `RESULT {json}`. The node fails as soon as one of its rank
 """
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import multiprocessing.connection
@@ -54,13 +55,13 @@ def count(counter, step=1):
         changed.notify_all()
 
 
+@contextlib.contextmanager
 def observe_first_dial(rank):
     """Below whatever paces the dials, so this sees them as the leader does."""
     rpc_sync, start_agent = rpc.api.rpc_sync, rpc.api._init_rpc_states
     doomed = 1 <= rank <= options.dead  # Not rank 0, which hosts stock PyTorch's store.
 
     def dial(*args, **kwargs):
-        rpc.api.rpc_sync = rpc_sync
         if doomed:
             count(dead)
             os.kill(os.getpid(), signal.SIGKILL)
@@ -77,19 +78,23 @@ def observe_first_dial(rank):
             wait_for(lambda: dead.value == options.dead)
 
     rpc.api.rpc_sync, rpc.api._init_rpc_states = dial, start_after_the_doomed
+    yield
+    rpc.api.rpc_sync, rpc.api._init_rpc_states = rpc_sync, start_agent
 
 
+@contextlib.contextmanager
 def observe_descriptors():
     """They peak when the leader has reached everyone, while Gloo's connections are still open."""
     all_gather = rpc.api._all_gather
 
     def gather_and_count(*args, **kwargs):
         global most_descriptors
-        rpc.api._all_gather = all_gather
         all_gather(*args, **kwargs)
         most_descriptors = len(os.listdir("/proc/self/fd"))
 
     rpc.api._all_gather = gather_and_count
+    yield
+    rpc.api._all_gather = all_gather
 
 
 def thread_names():
@@ -114,18 +119,15 @@ def run_rank(rank):
     hard = options.hard_limit or hard
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(options.soft_limit or soft, hard), hard))
     serves = rank == WORLD_SIZE - 1
-    observe_descriptors() if serves else observe_first_dial(rank)
-    rpc.init_rpc(
-        "ps" if serves else f"trainer{rank}",
-        rank=rank,
-        world_size=WORLD_SIZE,
-        rpc_backend_options=rpc.TensorPipeRpcBackendOptions(
-            num_worker_threads=2,
-            rpc_timeout=options.rpc_timeout,
-            _transports=options.transports,
-            _channels=options.channels,
-        ),
+    backend_options = rpc.TensorPipeRpcBackendOptions(
+        num_worker_threads=2,
+        rpc_timeout=options.rpc_timeout,
+        _transports=options.transports,
+        _channels=options.channels,
     )
+    name = "ps" if serves else f"trainer{rank}"
+    with observe_descriptors() if serves else observe_first_dial(rank):
+        rpc.init_rpc(name, rank=rank, world_size=WORLD_SIZE, rpc_backend_options=backend_options)
     if serves:
         threads = [name for name in thread_names() if name.startswith("TP_")]
         result = {"descriptors": most_descriptors, "threads": threads, "listens_on": listening_addresses()}
