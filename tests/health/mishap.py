@@ -44,8 +44,6 @@ if culprit and mishap == "raises":
     raise KeyError("learning_rate")
 if culprit and mishap == "killed":
     os.kill(os.getpid(), signal.SIGKILL)
-if culprit and mishap == "greedy":
-    hoard = [bytearray(b"x" * 2**26) for _ in range(32)]
 if mishap == "long-wait":
     time.sleep(3600)
 dist.all_reduce(torch.ones(1))

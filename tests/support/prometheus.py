@@ -1,6 +1,7 @@
 """Debian's Prometheus and promtool, and the chart's dashboards and rules."""
 
 import json
+import math
 import subprocess
 import urllib.parse
 from contextlib import contextmanager
@@ -63,7 +64,8 @@ class Prometheus:
                     expression = expression.replace(f"${variable}", value)
                 for labels, value in self.query(expression):
                     legend = target["legendFormat"].replace("{{", "{").replace("}}", "}").format_map(labels)
-                    drawn[title][legend] = value
+                    if not math.isnan(value):  # Grafana leaves a gap
+                        drawn[title][legend] = value
         return drawn
 
 

@@ -16,7 +16,8 @@ _BAR_WIDTH = 24
 _PHASE_STYLES = {"Running": "green", "Succeeded": "green", "Failed": "red", "Restarting": "yellow"}
 _NO_STATUS = "the operator has not written a status yet: is it running, and does it watch this namespace?"
 # The conditions that are worth a line when they are false.
-_SHOULD_HOLD = ("StoreReady", "StoreTuned", "HookActive")
+_SHOULD_HOLD = ("StoreReady", "HookActive")
+_STORELESS = ("Succeeded", "Failed", "Suspended")
 
 
 def overview(jobs: Sequence[Job]) -> RenderableType:
@@ -73,9 +74,11 @@ def _summary(job: Job) -> Iterator[tuple[str, object]]:
     yield "Message", job.get("message", _NO_STATUS)
     if failure := job.get("firstFailure"):
         when = f"attempt {failure['attempt']}, {failure['time']}"
-        yield "First failure", _text(f"{failure['reason']}: {failure['message']} ({when})", "red")
+        repeated = failure["message"] in job.get("message", "")
+        words = failure["reason"] if repeated else f"{failure['reason']}: {failure['message']}"
+        yield "First failure", _text(f"{words} ({when})", "red")
     for condition in job.get("conditions", ()):
-        if condition["type"] in _SHOULD_HOLD and condition["status"] == "False":
+        if condition["type"] in _SHOULD_HOLD and condition["status"] == "False" and phase not in _STORELESS:
             yield condition["type"], f"False: {condition.get('message') or condition.get('reason')}"
 
 
@@ -84,5 +87,5 @@ def _stages(job: Job) -> Iterator[Sequence[object]]:
         for stage in entry.get("stages", ()):
             slowest = ", ".join(f"{one['pod']} ({one['seconds']:g} s)" for one in stage.get("slowest", ()))
             yield entry["attempt"], stage["name"], f"{stage['seconds']:g} s", slowest
-        if "failure" in entry:
+        if "failure" in entry and entry["attempt"] != job.get("firstFailure", {}).get("attempt"):
             yield entry["attempt"], "Failed", "", entry["failure"]

@@ -67,6 +67,8 @@ def diagnose(seen: Observation, previous: Mapping[str, Any], now: float) -> Diag
         limit = seen.rendezvous_timeout
         if not verdict and limit and seen.held_since and now - seen.held_since >= limit:
             verdict = verdicts.timed_out(seen, status, now)
+    if verdict and verdict["reason"] != verdicts.RENDEZVOUS_TIMEOUT:
+        status["missing"] = None  # a refused rank did reach init, and the verdict is the whole cause
     found = verdict or verdicts.given_up(seen, previous if known else {}) or first_failure(seen)
     latest = better_informed(previous.get("firstFailure"), found, seen.roster is not None)
     failure = latest if latest and latest["attempt"] == seen.attempt else None

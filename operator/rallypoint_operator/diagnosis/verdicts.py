@@ -1,5 +1,6 @@
 """What ends an attempt although no worker need have failed, and whether the hook is at work."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ MEMBERSHIP_REASONS = {
     "world_size": "WorldSizeMismatch",
     "out_of_range": "RankOutOfRange",
 }
+# The registrar knows pods only by their names in the roster.
+_ON_NODE = re.compile(r"\bon ([\w.-]+-\d+)\b")
 # A shell script may run for a while before it starts Python.
 STOCK_GRACE_SECONDS = 10.0
 
@@ -31,9 +34,12 @@ class Condition:
 
 
 def membership_error(seen: Observation) -> dict[str, Any] | None:
+    def with_pod(place: re.Match[str]) -> str:
+        return f"in {seen.introduce([place[1]])}" if place[1] in seen.by_node else place[0]
+
     for error in seen.roster["errors"] if seen.roster else ():
         if reason := MEMBERSHIP_REASONS.get(error["kind"]):
-            message = f"{plain(error['message'], 400)} (found in {seen.introduce([error['node']])})"
+            message = _ON_NODE.sub(with_pod, plain(error["message"], 400))
             return failure_record(seen, reason, message, error["at"], error["node"], error["rank"])
     return None
 
