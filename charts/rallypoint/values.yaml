@@ -25,6 +25,24 @@ operator:
   podLabels: {}
   podAnnotations: {}
 
+# Injects pods that have the label rallypoint.dev/inject: "true". See docs/injection.md.
+webhook:
+  enabled: true
+  replicas: 2
+  certManager:
+    # Otherwise the chart makes a certificate once and looks it up on upgrades, which `helm template` cannot.
+    enabled: false
+    issuerRef: {}  # such as {kind: ClusterIssuer, name: internal-ca}; by default, a CA of its own
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+    limits: {memory: 256Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
 monitoring:
   # Adds prometheus.io/scrape and prometheus.io/port to the operator's and the shards' pods.
   scrapeAnnotations: false

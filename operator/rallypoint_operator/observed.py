@@ -153,12 +153,14 @@ def _pod(body: Json, common: Json) -> Pod:
         removals.append(epoch(deadline) - metadata.get("deletionGracePeriodSeconds", 0))
     states = [container.get("state", {}) for container in status.get("containerStatuses", ())]
     exits = [state.get("terminated", {}).get("finishedAt") for state in states]
+    # An injected pod's role and index are as the webhook found them.
+    role, _, index = metadata.get("annotations", {}).get(names.NODE_ANNOTATION, "").rpartition("-")
     return Pod(
         **common,
         owner_uid=next(
             (ref["uid"] for ref in metadata.get("ownerReferences", ()) if ref.get("controller")), ""
         ),
-        state=pod_record(body),
+        state=pod_record(body, role, int(index)) if index.isdecimal() else pod_record(body),
         address=status.get("podIP", ""),
         running=any("running" in state for state in states),
         ready=conditions.get("Ready", {}).get("status") == "True",

@@ -51,6 +51,9 @@ spec:
             {{- if .Values.monitoring.scrapeAnnotations }}
             - --scrape-annotations
             {{- end }}
+            {{- if .Values.webhook.enabled }}
+            - --injection
+            {{- end }}
           env:
             # Without it, kopf looks up the user's name, which fails under an assigned UID.
             - name: POD_ID

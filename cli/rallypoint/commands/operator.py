@@ -19,16 +19,19 @@ from rallypoint_sidecar.address import Address
 @click.option(
     "--metrics-port", type=options.PORT, default=8080, help="Serves /metrics, /healthz and /readyz."
 )
+@click.option("--injection", is_flag=True, help="Also provide stores for the pods that the webhook injects.")
 @installation_options(image_required=True)
 def command(
     namespace: str | None,
     kubeconfig: str | None,
     metrics_host: str,
     metrics_port: int,
+    injection: bool,
     installation: Installation,
 ) -> None:
     """Run the operator, which turns DistributedJobs into shards and workers. Run only one at a time."""
     from rallypoint_operator.control.app import run_operator  # keeps kopf out of `rallypoint --help`
 
     options.log_to_stderr()
-    asyncio.run(run_operator(installation, namespace, kubeconfig, Address(metrics_host, metrics_port)))
+    metrics = Address(metrics_host, metrics_port)
+    asyncio.run(run_operator(installation, namespace, kubeconfig, metrics, injection))

@@ -25,6 +25,7 @@ class Resource:
 
 RESOURCES = {
     names.KIND: Resource(names.API_VERSION, names.PLURAL),
+    "ConfigMap": Resource("v1", "configmaps"),
     "Event": Resource("v1", "events"),
     "Job": Resource("batch/v1", "jobs"),
     "NetworkPolicy": Resource("networking.k8s.io/v1", "networkpolicies"),

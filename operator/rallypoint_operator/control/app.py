@@ -19,6 +19,8 @@ from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.control.api import RESOURCES, Api, ApiError
 from rallypoint_operator.control.cluster import MIRRORED_KINDS, Cluster
 from rallypoint_operator.control.jobs import JobController
+from rallypoint_operator.injection import record
+from rallypoint_operator.injection.controller import InjectionController
 from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
 from rallypoint_sidecar.address import Address
@@ -145,7 +147,11 @@ async def _sweep(cluster: Cluster) -> None:
 
 
 async def run_operator(
-    installation: Installation, namespace: str | None, kubeconfig: str | None, metrics_address: Address
+    installation: Installation,
+    namespace: str | None,
+    kubeconfig: str | None,
+    metrics_address: Address,
+    injection: bool,
 ) -> None:
     """Runs until SIGTERM or SIGINT."""
     logging.getLogger("kopf").setLevel(logging.WARNING)
@@ -164,6 +170,10 @@ async def run_operator(
         _log_in_as(configuration, watches.registry)
         _watch_children(watches, cluster)
         watches.add(names.KIND, JobController(cluster, metrics).notice)
+        if injection:
+            injected = InjectionController(cluster, metrics)
+            watches.add("Pod", injected.notice_pod)
+            watches.add("ConfigMap", injected.notice_record, labels=record.SELECTOR)
 
         async def collect() -> Iterable[Metric]:
             return metrics.collect()

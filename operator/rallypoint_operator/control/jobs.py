@@ -111,7 +111,7 @@ class _Reconciler:
         wake_after = min(plan.wake_after, self._resync_at - time.monotonic())
         if plan.status != body.get("status"):
             wait = self._written_at + STATUS_INTERVAL_SECONDS - time.monotonic()
-            if wait > 0 and _milestones(plan.status) == _milestones(body.get("status", {})):
+            if wait > 0 and milestones(plan.status) == milestones(body.get("status", {})):
                 wake_after, plan = min(wake_after, wait), replace(plan, events=())
             elif not await self._write_status(body, plan.status):
                 return 0
@@ -223,7 +223,7 @@ class _Reconciler:
                 await cluster.create(gang, body)
 
 
-def _milestones(status: Json) -> object:
+def milestones(status: Json) -> object:
     """The part of a status whose change is written at once."""
     conditions = [(one["type"], one["status"]) for one in status.get("conditions", ())]
     return conditions, [

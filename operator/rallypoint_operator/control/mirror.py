@@ -64,6 +64,10 @@ class Mirror:
             self._rejections[uid] = when, plain(event.get("message", "")), time.monotonic()
         return [key for key, entries in self._gangs.items() if uid in entries]
 
+    def rejection(self, uid: str) -> str | None:
+        """Why the API server last refused a pod of this owner."""
+        return self._rejections[uid][1] if uid in self._rejections else None
+
     def observed(self, key: GangKey) -> Observed:
         children = [entry.child for entry in self._gangs.get(key, {}).values()]
         pods = [child for child in children if isinstance(child, Pod)]

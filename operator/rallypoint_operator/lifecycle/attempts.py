@@ -40,16 +40,9 @@ def supervise(facts: Facts) -> Plan:
         ready = Condition("StoreReady", False, facts.rejection.reason, facts.rejection.message)
     pod_problem = _pod_problem(facts, pods)
     diagnosis = _diagnose(facts, pods, ready, pod_problem)
-    joined = Condition("RendezvousComplete", True, "AllJoined", "every rank has joined")
-    conditions = [
-        ready,
-        store_tuned(facts.job.spec.store, facts.observed, facts.reports),
-        Condition("HookActive", diagnosis.hook.holds, diagnosis.hook.reason, diagnosis.hook.message),
-        joined if diagnosis.complete else UNSTARTED[0],
-    ]
-    if diagnosis.hook.holds is None and diagnosis.complete:
-        del conditions[2]  # the roster is out of reach for the moment
-    phase, reason = _phase(diagnosis, pods, ready, pod_problem)
+    tuned = store_tuned(facts.job.spec.store, facts.observed, facts.reports)
+    conditions = [ready, tuned, *diagnosed_conditions(diagnosis)]
+    phase, reason = phase_of(diagnosis, pods, ready, pod_problem)
     fields: Json = dict.fromkeys(STATUS_SCHEMA) | diagnosis.status
     if pod_problem and pod_problem not in fields["message"]:
         fields["message"] = f"{pod_problem}; {fields['message']}"
@@ -115,7 +108,16 @@ def _diagnose(facts: Facts, pods: list[Pod], ready: Condition, pod_problem: str 
     return diagnose(observation, facts.status, facts.now)
 
 
-def _phase(
+def diagnosed_conditions(diagnosis: Diagnosis) -> list[Condition]:
+    hook = Condition("HookActive", diagnosis.hook.holds, diagnosis.hook.reason, diagnosis.hook.message)
+    if not diagnosis.complete:
+        return [hook, UNSTARTED[0]]
+    joined = Condition("RendezvousComplete", True, "AllJoined", "every rank has joined")
+    # Unknown now means only that the roster is out of reach for the moment.
+    return [joined] if hook.holds is None else [hook, joined]
+
+
+def phase_of(
     diagnosis: Diagnosis, pods: list[Pod], ready: Condition, pod_problem: str | None
 ) -> tuple[Phase, str]:
     if diagnosis.running:

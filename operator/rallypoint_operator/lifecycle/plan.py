@@ -74,12 +74,24 @@ class Facts:
     def status_in(
         self, phase: Phase, reason: str, conditions: Iterable[Condition | None] = (), **fields: object
     ) -> Json:
-        """The status with these changes. A field that is given as None is removed."""
-        status = self.status | fields | {"phase": phase.value, "reason": reason}
-        status["conditions"] = merged(self.status.get("conditions", []), conditions, self.now)
-        if phase != self.status.get("phase"):
-            status["phaseTime"] = timestamp(self.now)
-        return {name: value for name, value in status.items() if value is not None}
+        return status_in(self.status, self.now, phase, reason, conditions, **fields)
+
+
+def status_in(
+    before: Json,
+    now: float,
+    phase: Phase,
+    reason: str,
+    conditions: Iterable[Condition | None] = (),
+    /,
+    **fields: object,
+) -> Json:
+    """The status with these changes. A field that is given as None is removed."""
+    status = before | fields | {"phase": phase.value, "reason": reason}
+    status["conditions"] = merged(before.get("conditions", []), conditions, now)
+    if phase != before.get("phase"):
+        status["phaseTime"] = timestamp(now)
+    return {name: value for name, value in status.items() if value is not None}
 
 
 @dataclass(frozen=True)
