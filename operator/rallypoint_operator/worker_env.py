@@ -110,7 +110,6 @@ def worker_variables(gang: Gang, role: Role, index: int | None, hook_dir: str = 
         names.NODE: node_name(role.name, POD_INDEX if index is None else index),
         names.MASTER_NODE: node_name(gang.roles[0].name, 0),
         names.MASTER_ADDR: gang.master_addr,
-        names.MASTER_PORT: str(gang.master_port),
     }
 
 

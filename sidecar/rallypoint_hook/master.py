@@ -10,6 +10,7 @@ import time
 from . import names
 
 _RESOLVE_INTERVAL = 1.0
+_DNS_DELAY = 40.0  # CoreDNS caches a denial for up to 30 s
 _PROBE_TIMEOUT = 2.0
 _PROXY_HANG_UP = 0.1
 
@@ -68,12 +69,15 @@ class Master:
 
     def is_named_by(self, host: str, deadline: float) -> bool:
         """A pod's DNS name appears late. Nodes must agree, so wait for it, as a stock client would."""
+        started = time.monotonic()
         while host != self.host:
             theirs = addresses_of(host)
             if any(map(is_local, theirs)) or _is_own_name(host):
                 return self._is_here()
             ours = addresses_of(self.host)
-            if (theirs and ours) or time.monotonic() >= deadline:
+            # If the master's name is still unknown by then, its pod is gone or yet to come, and not `host`.
+            settled = theirs and (ours or time.monotonic() - started >= _DNS_DELAY)
+            if settled or time.monotonic() >= deadline:
                 return not set(theirs).isdisjoint(ours)
             time.sleep(_RESOLVE_INTERVAL)
         return True

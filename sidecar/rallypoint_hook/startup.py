@@ -10,15 +10,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PYTHON_PATH = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _WATCHED = ("torch.distributed", "torch.distributed.rpc", "torch.distributed.launcher.api")
 
 
 def from_python_path() -> None:
     """Called by our sitecustomize, which hides the user's own: so run that one too."""
-    _start()
+    start()
     ours = sys.modules.pop("sitecustomize")
-    places = [(index, path) for index, path in enumerate(sys.path) if os.path.abspath(path) == _PYTHON_PATH]
+    places = [(index, path) for index, path in enumerate(sys.path) if os.path.abspath(path) == FOLDER]
     for _, path in places:
         sys.path.remove(path)
     try:
@@ -32,25 +32,7 @@ def from_python_path() -> None:
             sys.path.insert(index, path)
 
 
-def from_user_base() -> None:
-    """Called by a .pth file in our PYTHONUSERBASE, which hides the user's own site: so put that back."""
-    import site
-
-    sys.path.remove(_PYTHON_PATH)
-    del os.environ["PYTHONUSERBASE"]
-    if names.OWN_USER_BASE in os.environ:
-        os.environ["PYTHONUSERBASE"] = os.environ.pop(names.OWN_USER_BASE)
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PYTHON_PATH, os.environ.get("PYTHONPATH")]))
-    for entry in os.environ.pop(names.OFFSETS, "").split():
-        name, offset = entry.split("=")
-        os.environ.setdefault(name, str(int(os.environ[names.INDEX]) + int(offset)))
-    _start()
-    site.USER_BASE = site.USER_SITE = None
-    if os.path.isdir(site.getusersitepackages()):
-        site.addsitedir(site.getusersitepackages())
-
-
-def _start() -> None:
+def start() -> None:
     environ = os.environ
     if names.HOOK_DIR not in environ or any(isinstance(finder, _Watcher) for finder in sys.meta_path):
         return
@@ -73,36 +55,9 @@ def _start() -> None:
 
 
 class _Watcher:
-    """An import finder that lets the others find a module, and has it patched once it has run."""
-
-    def __init__(self) -> None:
-        self._searching: set[str] = set()
-
-    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name not in _WATCHED or name in self._searching:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "Any":
+        if name not in _WATCHED:
             return None
-        import importlib.util
+        from . import importing
 
-        self._searching.add(name)
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._searching.remove(name)
-        if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec.loader)
-        return spec
-
-
-class _Loader:
-    def __init__(self, loader: "Any") -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> "Any":
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: "Any") -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        from . import patches
-
-        patches.imported(module)
+        return importing.find_and_watch(name)

@@ -96,6 +96,13 @@ def test_a_wrapped_command_gets_its_ranks_its_words_and_the_images_own_path(hook
 
 
 @needs_busybox
+def test_a_wrapped_command_keeps_variables_that_no_shell_could_name(hook_dir):
+    image = {"PATH": "/usr/bin:/bin", "my.dotted-name": "a b"}
+    command, environment = as_the_kubelet_would(wrapped({"command": ["env"]}, 1), hook_dir, 0, image)
+    assert "my.dotted-name=a b" in subprocess.check_output(command, env=environment, text=True).splitlines()
+
+
+@needs_busybox
 def test_a_wrapped_command_that_does_not_exist_says_so(hook_dir):
     command, environment = as_the_kubelet_would(wrapped({"command": ["nosuch"]}, 0), hook_dir, 0, {})
     done = subprocess.run(command, env=environment, capture_output=True, text=True)

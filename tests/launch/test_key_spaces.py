@@ -1,6 +1,5 @@
 """Which key space a process gets: real ranks, moved step by step, through two sidecars and two shards."""
 
-
 import pytest
 
 from support.processes import free_port, wait_until
@@ -85,7 +84,8 @@ def test_a_direct_clients_key_survives_into_init_rpc(new_job, rank_of):
 
 def test_dynamic_rpc_is_never_held(new_job, rank_of):
     job = new_job(2, 2)
-    enter = f"rank = int(os.environ['RANK']); rpc.init_rpc(f'w{{rank}}', rank=rank, rpc_backend_options={RPC_OPTIONS})"
+    enter = "rank = int(os.environ['RANK']); "
+    enter += f"rpc.init_rpc(f'w{{rank}}', rank=rank, rpc_backend_options={RPC_OPTIONS})"
     rank_of(job, 0).do(enter)
     for rank in 1, 2, 3:
         visitor = rank_of(job, rank)
@@ -191,3 +191,35 @@ def test_a_rank_that_dies_after_using_the_store_leaves_no_seat(new_job, rank_of)
     ranks[0].do("store.add('visits', 10)")
     ranks[0].kill()
     assert rank_of(job, 0).do("store = lazy_init(); store.add('visits', 1)") + second.result() == 3
+
+
+def test_restarts_under_static_launchers(new_job, rank_of):
+    """Real launchers, whose workers only hand over their variables. No worker is the host here."""
+    job = new_job()
+    nodes = job.start_all("torchrun --no_python sh -c 'env; echo handed over; exec sleep 600'")
+    told = []
+    for node in nodes:
+        node.await_output("handed over")
+        told.append(dict(re.findall("^(RALLYPOINT_LAUNCH.*?|TORCHELASTIC_.*?)=(.*)", node.output, re.M)))
+    assert told[0]["RALLYPOINT_LAUNCH"] == told[1]["RALLYPOINT_LAUNCH"] != "uncaptured"
+
+    def worker(rank):
+        return rank_of(job, rank, **told[rank])
+
+    start = "store = lazy_init(); store.add('visits', 1)"
+    for first in 0, 1:
+        doomed = worker(0).begin(start)
+        job.await_held(1)
+        doomed.kill()
+        job.await_roster(lambda roster: all(join["sealed_at"] for join in roster["joins"]))
+        early = worker(first).begin(start)
+        job.await_held(1)
+        late = worker(1 - first)
+        assert {late.do(start), early.result()} == {1, 2}
+        early.kill(), late.kill()
+        await_deaths(job, 2)
+
+    ranks = [worker(0), worker(1)]
+    together(ranks, "store = lazy_init()")
+    ranks[0].kill()
+    assert [worker(0).do(start), ranks[1].do("store.add('visits', 1)")] == [1, 2]

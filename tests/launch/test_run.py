@@ -103,7 +103,8 @@ def test_a_model_trains_from_an_installed_copy(run, tmp_path, source, arguments,
 
 
 def test_each_node_gets_a_pods_variables_and_a_prefix(run):
-    script = 'echo "$RANK $LOCAL_RANK $NODE_RANK $WORLD_SIZE $MASTER_ADDR"; printf "a\\r\\nb\\rc \\377"; echo e >&2'
+    script = 'echo "$RANK $LOCAL_RANK $NODE_RANK $WORLD_SIZE $MASTER_ADDR"; '
+    script += 'printf "a\\r\\nb\\rc \\377"; echo e >&2'
     job = run("--nodes", 2, "--", "sh", "-c", script)
     assert job.finish() == 0
     for node in range(2):
@@ -147,6 +148,14 @@ def test_ctrl_c_while_the_store_starts_leaves_nothing(run):
     wait_until(lambda: len(job.processes()) > 1, "a shard")
     job.process.send_signal(signal.SIGINT)
     assert (job.finish(), job.err) == (130, "")
+
+
+def test_a_reader_that_has_had_enough_ends_the_job_quietly():
+    argv = [RALLYPOINT, "run", "--", "yes"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
+        assert job.stdout.readline() == b"[node 0] y\n"
+        job.stdout.close()
+        assert (job.wait(PATIENCE), job.stderr.read()) == (128 + signal.SIGPIPE, b"")
 
 
 def test_a_sidecar_that_dies_ends_the_job(run):

@@ -70,6 +70,8 @@ class Puppeteer:
             self._process = subprocess.Popen(argv, env=environment, pass_fds=[listener.fileno()])
 
     def puppet(self, variables):
+        # The hook would make this copy as Python starts, but a puppet is forked.
+        variables = {"RALLYPOINT_MASTER_PORT": variables["MASTER_PORT"], **variables}
         self._puppets.append(Puppet(self._path, variables))
         return self._puppets[-1]
 

@@ -120,8 +120,7 @@ class Children:
                 self._selector.unregister(key.fileobj)
                 key.data.finish()
         except BrokenPipeError:
-            if signal.SIGPIPE not in self.signals:
-                self.signals.append(signal.SIGPIPE)
+            self.signals.append(signal.SIGPIPE)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):

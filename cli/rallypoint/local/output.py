@@ -1,5 +1,6 @@
 """Copies a node's output to ours, a whole line at a time and with the node's name in front."""
 
+import os
 from typing import BinaryIO
 
 _LONGEST_LINE = 1 << 20
@@ -26,5 +27,10 @@ class PrefixedLines:
             self._write([rest + b"\n"])
 
     def _write(self, lines: list[bytes]) -> None:
-        self._target.write(b"".join(self._prefix + line for line in lines))
-        self._target.flush()
+        try:
+            self._target.write(b"".join(self._prefix + line for line in lines))
+            self._target.flush()
+        except BrokenPipeError:
+            # Or Python would fail once more, loudly, when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._target.fileno())
+            raise

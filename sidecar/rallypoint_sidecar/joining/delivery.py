@@ -18,7 +18,7 @@ if sys.version_info >= (3, 8):
 _PTH = (
     "import os, site, sys; "
     f"sys.path.insert(0, os.path.join(os.path.dirname(site.USER_BASE), {names.PYTHON_PATH!r})); "
-    "import rallypoint_hook.startup; rallypoint_hook.startup.from_user_base()\n"
+    "import rallypoint_hook.user_base; rallypoint_hook.user_base.load()\n"
 )
 
 

@@ -58,14 +58,14 @@ class Gateway:
             self._break(f"the store cannot serve this job any more: {error}")
 
     async def watch_outages(self, timeout: float) -> None:
-        reachable_at = time.monotonic()
         while True:
             await self._tick()
-            if self.engine.unready is None or not self.tickets.held:
-                reachable_at = time.monotonic()
-            elif time.monotonic() - reachable_at >= timeout:
-                message = f"the store has been out of reach for {timeout:g} s: {self.engine.unready}"
-                self.tickets.refuse(message, list(self.tickets.held))
+            deadline = time.monotonic() + timeout
+            while self.tickets.held and (unready := self.engine.unready):
+                if time.monotonic() >= deadline:
+                    message = f"the store has been out of reach for {timeout:g} s: {unready}"
+                    self.tickets.refuse(message, list(self.tickets.held))
+                await asyncio.sleep(_WATCH_INTERVAL)
 
     async def watch_waits(self) -> None:
         long_waits = LongWaits()

@@ -10,6 +10,15 @@ from rallypoint_sidecar.joining.spaces import Spaces
 from rallypoint_sidecar.joining.state import Group, GroupKey, Round, Sidecar, Ticket
 
 
+def _seat(ticket: Ticket, pending: Round) -> None:
+    pending.seats[ticket.rank] = ticket.sidecar.tickets[ticket.id] = ticket
+    ticket.round, pending.timeout_message = pending, None
+    if pending.expired:
+        pending.expired.discard(ticket.rank)
+    if ticket.group.current is not None:
+        ticket.group.current.arrivals += 1
+
+
 class Joins:
     def __init__(self, spaces: Spaces, attaches: Attaches, census: Census) -> None:
         self._spaces, self._attaches, self._census = spaces, attaches, census
@@ -24,9 +33,19 @@ class Joins:
             self._spaces.verdicts[sidecar.id].append(["refuse", refusals.LAUNCH_CLOSED, refused])
             return
         self._census.arrived(at)
+        node, function, world = call.node, call.function, call.world
         for number, rank, family, pid in members:
-            ticket = Ticket(number, sidecar, group, call.node, at, family, pid, rank)
-            if self._admissible(ticket, call):
+            pending = group.pending.get(function)
+            ticket = Ticket(number, sidecar, group, node, at, family, pid, rank)
+            # Nearly every rank of a large job is neither the first, the last, the host, nor in any dispute.
+            if (
+                pending is not None
+                and 0 < rank < world == pending.world > len(pending.seats) + 1
+                and rank not in pending.seats
+                and function not in group.sealed
+            ):
+                _seat(ticket, pending)
+            elif self._admissible(ticket, call):
                 self._hold(ticket, call)
         self._attaches.gather(group)
         self._spaces.tidy(group)
@@ -73,7 +92,6 @@ class Joins:
 
     def _hold(self, ticket: Ticket, call: Call) -> None:
         group = ticket.group
-        ticket.sidecar.tickets[ticket.id] = ticket
         sealed = group.sealed.get(call.function)
         if sealed and ticket.rank in sealed.vacant and self._replace(ticket, call.world, sealed):
             return
@@ -82,13 +100,7 @@ class Joins:
             pending = group.pending[call.function] = Round(call.function, call.port, call.world, ticket.at)
             if launch := self._spaces.launches.get(call.launch):
                 self._attaches.settle(launch.launchers)
-        ticket.round = pending
-        pending.seats[ticket.rank] = ticket
-        pending.timeout_message = None
-        if pending.expired:
-            pending.expired.discard(ticket.rank)
-        if group.current:
-            group.current.arrivals += 1
+        _seat(ticket, pending)
         if ticket.rank == 0 and not group.standing:
             if not group.hosts:
                 self._spaces.open(group, ticket.sidecar)

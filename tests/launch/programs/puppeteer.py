@@ -30,9 +30,8 @@ def lazy_init():
 
 
 def obey(connection):
-    scope = dict(
-        os=os, torch=torch, dist=dist, rpc=rpc, init=init, lazy_init=lazy_init, total=total, TIMEOUT=TIMEOUT
-    )
+    scope = {"os": os, "torch": torch, "dist": dist, "rpc": rpc, "TIMEOUT": TIMEOUT}
+    scope.update(init=init, lazy_init=lazy_init, total=total)
     for line in connection.makefile():
         *statements, last = json.loads(line).split("; ")
         try:
