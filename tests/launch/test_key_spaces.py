@@ -1,5 +1,7 @@
 """Which key space a process gets: real ranks, moved step by step, through two sidecars and two shards."""
 
+import re
+
 import pytest
 
 from support.processes import free_port, wait_until
