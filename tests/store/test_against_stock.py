@@ -79,9 +79,7 @@ def call(client, prefix, op, *arguments):
         case "multi_set":
             return store.multi_set([key for key, _ in arguments[0]], [value for _, value in arguments[0]])
         case "list_keys":
-            return sorted(key for key in client.list_keys() if key.startswith(prefix))
-        case "num_keys":
-            return client.num_keys() - sum(not key.startswith(prefix) for key in client.list_keys())
+            return sorted(client.list_keys())
     return getattr(store, op)(*arguments)
 
 
@@ -98,7 +96,10 @@ def three_stores(tmp_path_factory):
 
 
 def compare(three_stores, steps):
-    prefix = f"example-{next(_examples):06}"
+    prefix = f"example-{next(_examples)}"  # queues cannot be listed, so each example has its own
+    for client in (store.clients[0] for store in three_stores):
+        for key in client.list_keys():
+            client.delete_key(key)
     for index, operation in steps:
         # Cached keys may be briefly stale on another sidecar once overwritten, so one client has them all.
         index = 0 if "//" in repr(operation) else index

@@ -1,0 +1,83 @@
+# `make help` lists the targets. Each installs what it needs; downloads are cached outside the checkout.
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rallypoint
+export PATH := $(VENV)/bin:$(PATH):$(CACHE)/valkey/bin
+# Tests start hundreds of interpreters, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+TORCH := torch==2.13.0 numpy
+PIP := $(VENV)/bin/python -m pip install --quiet
+PYTEST := $(VENV)/bin/python -m pytest -q
+QUICK := -m "not full"
+LOCAL_LAYERS := tests --ignore tests/cluster
+
+.PHONY: help demo test test-fast test-local test-releases test-cluster test-full lint generate cluster bench fuzz tools
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+
+demo: $(VENV)/.torch ## Train a small model on four ranks; needs no Kubernetes, Valkey or root
+	$(VENV)/bin/rallypoint run --nodes 2 --procs-per-node 2 -- torchrun examples/train.py
+
+test: test-local test-releases test-cluster ## Every layer
+
+test-fast: tools ## The unit tests and the store's semantics, in under a minute
+	$(PYTEST) $(QUICK) tests/unit tests/store/test_operations.py tests/store/test_shard_load.py
+
+test-local: tools ## Every layer that needs no cluster
+	$(PYTEST) $(QUICK) $(LOCAL_LAYERS)
+
+test-releases: tools ## The launchers on the oldest and the newest PyTorch
+	dev/matrix.sh ci
+
+test-cluster: tools ## The operator and the webhook, on a real Kubernetes
+	dev/test-cluster.sh -q $(QUICK)
+
+test-full: tools ## All of `test`, the soak tests, every PyTorch release and the image's Valkey
+	$(PYTEST) $(LOCAL_LAYERS)
+	image=$$(dev/image-valkey.sh) && PATH=$$image:$$PATH $(PYTEST) $(QUICK) tests/store
+	dev/matrix.sh
+	dev/test-cluster.sh -q
+
+lint: tools ## ruff, mypy, the import direction, helm lint, and that generated files are current
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+	dev/tools.sh helm
+	PATH=$$PATH:$(CACHE)/helm/bin $(VENV)/bin/python dev/generate.py --check
+
+generate: tools ## Rewrite the CRD, the install file, the field reference and the dashboards
+	dev/tools.sh helm
+	PATH=$$PATH:$(CACHE)/helm/bin $(VENV)/bin/python dev/generate.py
+
+cluster: ## Start the test cluster, build the image and install the chart
+	dev/deploy.sh
+
+bench: tools ## Start-up beside PyTorch's own server; ARGS=--help lists the parts
+	$(PIP) matplotlib
+	PYTHONPATH=tests unshare --map-root-user --net $(VENV)/bin/python -m bench.startup $(ARGS)
+
+fuzz: tools ## Fuzz the codec for a minute, or for SECONDS
+	$(PIP) atheris
+	mkdir -p $(CACHE)/fuzz-corpus build
+	PYTHONPATH=tests $(VENV)/bin/python dev/fuzz_codec.py -max_total_time=$(or $(SECONDS),60) \
+	  -artifact_prefix=build/ $(CACHE)/fuzz-corpus
+
+tools: $(VENV)/.dev
+	dev/tools.sh
+
+$(VENV)/.package: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.torch: $(VENV)/.package
+	$(PIP) $(TORCH)
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.torch dev/requirements.txt
+	$(PIP) --requirement dev/requirements.txt
+	touch $@
