@@ -2,12 +2,12 @@
 
 import json
 import re
+from functools import cache
 
 import pytest
 import yaml
 
 from support.cluster import (
-    KUBECONFIG,
     ROOT,
     SYSTEM_NAMESPACE,
     Namespace,
@@ -28,6 +28,7 @@ EVERYTHING = [
 ]
 
 
+@cache
 def rendered(*switches):
     values = ",".join(["image.repository=any", *(f"monitoring.{switch}=true" for switch in switches)])
     output = helm("template", "rallypoint", CHART, "-n", SYSTEM_NAMESPACE, "--set", values).stdout
@@ -35,30 +36,24 @@ def rendered(*switches):
 
 
 def scrape_config(monitor, namespace):
-    """What the Prometheus Operator makes of a PodMonitor, kept to the test's own namespace."""
-
-    def meta(label):
-        return f"__meta_kubernetes_pod_label_{re.sub(r'[^a-zA-Z0-9]', '_', label)}"
-
-    def keep(source, value):
-        return {"action": "keep", "source_labels": [source], "regex": value}
-
+    """The targets that a PodMonitor selects. Debian builds Prometheus without Kubernetes discovery."""
     spec, [endpoint] = monitor["spec"], monitor["spec"]["podMetricsEndpoints"]
     home = namespace if spec.get("namespaceSelector", {}).get("any") else monitor["metadata"]["namespace"]
-    copied = {"namespace": "__meta_kubernetes_namespace", "pod": "__meta_kubernetes_pod_name"}
-    copied |= {re.sub(r"\W", "_", label): meta(label) for label in spec.get("podTargetLabels", ())}
-    return {
-        "job_name": monitor["metadata"]["name"],
-        "honor_labels": endpoint.get("honorLabels", False),
-        "kubernetes_sd_configs": [
-            {"role": "pod", "kubeconfig_file": KUBECONFIG, "namespaces": {"names": [home]}}
-        ],
-        "relabel_configs": [
-            *(keep(meta(label), value) for label, value in spec["selector"]["matchLabels"].items()),
-            keep("__meta_kubernetes_pod_container_port_name", endpoint["port"]),
-            *({"source_labels": [source], "target_label": label} for label, source in copied.items()),
-        ],
-    }
+    selector = ",".join(f"{label}={value}" for label, value in spec["selector"]["matchLabels"].items())
+    targets = []
+    for pod in Namespace(home).call("GET", "Pod", labelSelector=selector)["items"]:
+        containers, metadata = (
+            pod["spec"]["containers"] + pod["spec"].get("initContainers", []),
+            pod["metadata"],
+        )
+        ports = {port["name"]: port["containerPort"] for one in containers for port in one.get("ports", ())}
+        copied = {
+            re.sub(r"\W", "_", name): metadata["labels"][name] for name in spec.get("podTargetLabels", ())
+        }
+        labels = {"namespace": home, "pod": metadata["name"], **copied}
+        targets.append({"targets": [f"{pod['status']['podIP']}:{ports[endpoint['port']]}"], "labels": labels})
+    honor = endpoint.get("honorLabels", False)
+    return {"job_name": monitor["metadata"]["name"], "honor_labels": honor, "static_configs": targets}
 
 
 def test_the_chart_ships_rules_and_dashboards_only_on_request():
@@ -200,9 +195,11 @@ class Including(dict):
 )
 def test_every_panel_shows_what_is_so(job, namespace, own_cluster, tmp_path):
     monitors = [one for one in rendered(*EVERYTHING) if one["kind"] == "PodMonitor"]
+    namespace.job("healthy").wait(lambda status: status["ranks"].get("joined") == 2)
+    job.wait(
+        lambda status: status["ranks"].get("joined") == 1 and status["missing"][0]["cause"] == "NotInInit"
+    )
     with prometheus(tmp_path, [scrape_config(monitor, namespace.name) for monitor in monitors]) as server:
-        namespace.job("healthy").wait(phase="Running")
-        job.wait(lambda status: status["ranks"].get("joined") == 1)
         await_panels(lambda: server.draw("fleet", namespace=namespace.name), expected_fleet(namespace.name))
         requests = {"Requests": Including(set=SOME, get=SOME, wait=SOME)}
         for name, expected in (("healthy", expected_healthy() | requests), ("stalled", expected_stalled())):

@@ -1,11 +1,11 @@
 """`rallypoint explain` on what stock PyTorch really prints."""
 
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from support.jobs import PYTHON
 from support.processes import RALLYPOINT, free_port
 
 
@@ -13,9 +13,7 @@ from support.processes import RALLYPOINT, free_port
 def logs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stock")
     ports = [str(free_port()) for _ in range(10)]
-    subprocess.run(
-        [sys.executable, Path(__file__).with_name("stock_failures.py"), folder, *ports], check=True
-    )
+    subprocess.run([PYTHON, Path(__file__).with_name("stock_failures.py"), folder, *ports], check=True)
     return folder
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support.jobs import base_environment
 from support.processes import RALLYPOINT, wait_until
 
 MISHAP = Path(__file__).with_name("mishap.py")
@@ -63,6 +64,18 @@ def test_a_rank_that_gives_up_waiting_is_not_blamed(tmp_path):
     code, verdict = ended(tmp_path, "impatient")
     assert (code, "waiting for rank 1" in verdict) == (1, True)
     assert "without rank 1" in explained(tmp_path)
+
+
+def test_a_missing_launcher_is_named_even_if_it_would_host_the_rendezvous():
+    script = f'[ $NODE_RANK = 0 ] && exec python -c "import time; time.sleep(3600)"; exec torchrun {MISHAP}'
+    flags = ["--nodes", "2", "--procs-per-node", "4", "--rendezvous-timeout", "1"]
+    done = subprocess.run(
+        [RALLYPOINT, "run", *flags, "sh", "-c", script],
+        env=base_environment(),
+        capture_output=True,
+        text=True,
+    )
+    assert "rallypoint: waiting for ranks 0-3: node 0 started but has not reached init\n" in done.stderr
 
 
 def test_a_crash_before_init(tmp_path):

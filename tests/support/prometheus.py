@@ -79,7 +79,8 @@ def prometheus(folder, scrape_configs):
         [_tools() / "prometheus", *flags, f"--web.listen-address=127.0.0.1:{port}"]
     ) as server:
         try:
-            wait_until(lambda: http_get(port, "/-/ready")[0] == 200, "Prometheus")
+            wait_until(lambda: server.poll() or http_get(port, "/-/ready")[0] == 200, "Prometheus")
+            assert server.poll() is None
             yield Prometheus(port)
         finally:
             server.kill()

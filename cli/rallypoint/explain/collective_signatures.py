@@ -29,6 +29,12 @@ SIGNATURES = (
         NAME_THE_INTERFACE,
     ),
     Signature(
+        "gloo-retrying", "backend", Weight.WARNING, "gloo/",
+        r"failed to connect, willRetry=1",
+        "Gloo could not reach a peer, and tried again.",
+        "Nothing, if the job went on. Otherwise check the address that the message calls remote.",
+    ),
+    Signature(
         "gloo-refused-loopback", "backend", Weight.SYMPTOM, "gloo/",
         r"Connection refused.{0,80}?\[(?:127\.[\d.]+|::1)\]"
         r"|connect \[(?:127\.[\d.]+|::1)\]:\d+: Connection refused",

@@ -12,6 +12,7 @@ from kubernetes import client, config
 
 from rallypoint_operator import names
 from rallypoint_operator.diagnosis.text import plain
+from rallypoint_operator.injection.record import SELECTOR, recorded_status
 from rallypoint_sidecar.errors import SetupError
 
 DISTRIBUTED_JOB = names.KIND.lower()
@@ -21,6 +22,7 @@ _SHORT_NAMES = {
     "lws": "leaderworkerset",
     "vcjob": "job",
     "vj": "job",
+    "trainjob": "jobset",
 }
 _TIMEOUT_SECONDS = 10
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -84,14 +86,14 @@ class Source:
     def _injected(self, target: Target) -> list[tuple[str, str, dict[str, Any]]]:
         records = client.CoreV1Api(self._api).list_namespaced_config_map(
             self._namespace,
-            label_selector="rallypoint.dev/component=status",
+            label_selector=SELECTOR,
             _request_timeout=_TIMEOUT_SECONDS,
         )
         found = []
         for record in records.items:
-            kind, _, name = (record.metadata.annotations or {}).get("rallypoint.dev/owner", "").partition("/")
+            kind, _, name = (record.metadata.annotations or {}).get(f"{names.GROUP}/owner", "").partition("/")
             if Target(kind.lower(), name) == target:
-                found.append((kind, name, json.loads((record.data or {}).get("status.json", "{}"))))
+                found.append((kind, name, recorded_status({"data": record.data or {}})))
         if not found:
             raise NotFoundError(
                 f"no status for {plain(target.kind)}/{plain(target.name)} in namespace {self._namespace}: "

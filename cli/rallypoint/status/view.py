@@ -26,8 +26,12 @@ def overview(jobs: Sequence[Job]) -> RenderableType:
 
 
 def one_line(job: Job) -> str:
-    parts = [job.get("phase", "Unknown"), _progress(job), job.get("message", _NO_STATUS)]
+    parts = [_group(job), job.get("phase", "Unknown"), _progress(job), job.get("message", _NO_STATUS)]
     return "  ".join(plain(part, MESSAGE_LIMIT) for part in parts if part)
+
+
+def _group(job: Job) -> str:
+    return f"group {job['group']}" if "group" in job else ""
 
 
 def _text(value: object, style: str = "") -> Text:
@@ -67,7 +71,7 @@ def _sections(job: Job) -> Iterator[Table]:
 
 def _summary(job: Job) -> Iterator[tuple[str, object]]:
     phase = job.get("phase", "Unknown")
-    yield "Job", f"{job['kind']} {job['namespace']}/{job['name']}"
+    yield "Job", f"{job['kind']} {job['namespace']}/{job['name']} {_group(job)}"
     yield "Phase", _text(f"{phase} (attempt {job.get('attempt', 0)})", _PHASE_STYLES.get(phase, ""))
     if progress := _progress(job):
         yield "Ranks", progress

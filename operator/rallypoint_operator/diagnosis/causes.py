@@ -64,9 +64,10 @@ def cause_of(seen: Observation, node: str, now: float) -> tuple[Cause, str]:
         return (
             (Cause.STORE_UNREACHABLE, seen.store_problem) if seen.store_problem else (Cause.NOT_IN_INIT, "")
         )
-    for death in seen.roster["deaths"]:
-        if death["node"] == node and death["how"] != "exited" and death["at"] > (worker.started or 0):
-            return Cause.CRASHED, f"rank {death['rank']}: {death['detail'] or 'killed'}"
+    # A launcher that restarts its ranks keeps its pod alive. Only the first to die is not a victim.
+    death = next((one for one in seen.roster["deaths"] if one["how"] != "exited"), None)
+    if death and death["node"] == node and death["at"] > (worker.started or 0):
+        return Cause.CRASHED, f"rank {death['rank']}: {death['detail'] or 'killed'}"
     if lacks_hook(seen, node, now):
         return Cause.HOOK_NOT_LOADED, _WHY_NO_HOOK
     return Cause.NOT_IN_INIT, ""
