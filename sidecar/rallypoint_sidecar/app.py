@@ -19,6 +19,7 @@ from rallypoint_sidecar.joining.gateway import open_gateway
 from rallypoint_sidecar.joining.service import RegistrarService
 from rallypoint_sidecar.memory import MemoryEngine
 from rallypoint_sidecar.server import DEFAULT_SPACE, StoreServer
+from rallypoint_sidecar.sharded.attempts import next_attempt
 from rallypoint_sidecar.sharded.engine import ShardedEngine
 from rallypoint_sidecar.sharded.link import LinkSettings
 
@@ -36,10 +37,11 @@ class SidecarSettings:
     metrics: Address | None
     hook_dir: Path | None
     node: str | None
+    follow_attempts: bool = False
 
 
-async def run_sidecar(settings: SidecarSettings) -> None:
-    """Serve until cancelled."""
+async def run_sidecar(settings: SidecarSettings) -> int | None:
+    """Serve until cancelled or, if it follows attempts, until it can return the next one."""
     raise_descriptor_limit()
     http_listener = listening_socket(settings.metrics) if settings.metrics else None
     activity = Activity()
@@ -67,7 +69,9 @@ async def run_sidecar(settings: SidecarSettings) -> None:
             await _serve_http(stack, http_listener, engine, activity, len(settings.shards), documents)
         # What start-up allocated stays for good, so the collector need not walk it again.
         gc.freeze()
-        await forever
+        if settings.follow_attempts and isinstance(engine, ShardedEngine):
+            return await next_attempt(engine, settings.shards, settings.links, activity)
+        return await forever
 
 
 async def _serve_http(

@@ -5,7 +5,7 @@ import resource
 import signal
 import socket
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 import uvloop
 
@@ -13,6 +13,7 @@ from rallypoint_sidecar.address import Address
 from rallypoint_sidecar.errors import SetupError
 
 EVERY_ADDRESS = "::"
+T = TypeVar("T")
 PASSWORD_VARIABLE = "RALLYPOINT_PASSWORD"
 _MAX_DESCRIPTORS = 200_000
 
@@ -38,15 +39,14 @@ def raise_descriptor_limit() -> int:
     return wanted
 
 
-def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
+def run_until_signalled(main: Coroutine[Any, Any, T]) -> T | None:
     """SIGTERM or SIGINT cancels `main`, which then cleans up. A second signal cuts that short."""
 
-    async def supervise() -> None:
+    async def supervise() -> T | None:
         task = asyncio.create_task(main)
         for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, task.cancel)
         await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
+        return None if task.cancelled() else task.result()
 
-    uvloop.run(supervise())
+    return uvloop.run(supervise())

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import click
@@ -35,6 +36,11 @@ from rallypoint_sidecar.sharded.link import LinkSettings
     help="A higher attempt starts from empty shards, and shuts out the sidecars of lower ones.",
 )
 @click.option(
+    "--follow-attempts",
+    is_flag=True,
+    help="After a shard has lost its data, move on to a new attempt as soon as no client is connected.",
+)
+@click.option(
     "--hook-dir",
     type=click.Path(file_okay=False, path_type=Path),
     help="Put the PyTorch hook in this folder and answer it there.",
@@ -47,6 +53,7 @@ def command(
     metrics_host: str | None,
     outage_timeout: float,
     attempt: int,
+    follow_attempts: bool,
     hook_dir: Path | None,
     node: str | None,
 ) -> None:
@@ -57,4 +64,7 @@ def command(
     options.log_to_stderr()
     links = LinkSettings(attempt, os.environ.get(PASSWORD_VARIABLE), outage_timeout)
     metrics = options.metrics_address(listen, metrics_host, metrics_port)
-    run_until_signalled(run_sidecar(SidecarSettings(listen, shards or (), links, metrics, hook_dir, node)))
+    settings = SidecarSettings(listen, shards or (), links, metrics, hook_dir, node, follow_attempts)
+    if (following := run_until_signalled(run_sidecar(settings))) is not None:
+        # An exit would count against a Job's backoffLimit. Of two --attempt flags, the last holds.
+        os.execv(sys.executable, [*sys.orig_argv, "--attempt", str(following)])

@@ -35,7 +35,8 @@ class SidecarRequest:
     node: str
     """The pod's name in the roster. It may refer to `node_variables` as $(NAME)."""
     node_variables: list[Json] = field(default_factory=list)
-    attempt: int = 0
+    attempt: int | None = 0
+    """None where nobody numbers the attempts, so that the sidecars must."""
     ports: Ports = Ports()
     resources: Json | None = None
 
@@ -93,7 +94,8 @@ def _sidecar(pod_spec: Json, request: SidecarRequest, installation: Installation
         *("sidecar", "--listen", f"127.0.0.1:{ports.listen}"),
         *("--shards", ",".join(request.gang.shard_addresses(request.shards))),
         *("--metrics-host", "::", "--metrics-port", str(ports.metrics)),
-        *("--attempt", str(request.attempt), "--node", request.node, "--hook-dir", worker_env.HOOK_DIR),
+        *(["--follow-attempts"] if request.attempt is None else ["--attempt", str(request.attempt)]),
+        *("--node", request.node, "--hook-dir", worker_env.HOOK_DIR),
     ]
     container = installation.container(names.SIDECAR_CONTAINER, args, request.gang.secret_name)
     container["env"] += request.node_variables

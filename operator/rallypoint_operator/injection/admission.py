@@ -59,6 +59,7 @@ def inject(pod: Json, namespace: str, installation: Installation) -> Json:
         # A pod with a generateName has no name yet.
         node=placement.node or worker_env.node_name(f"$({_POD_NAME['name']})", 0),
         node_variables=[] if placement.node else [_POD_NAME],
+        attempt=None,
         ports=Ports.on_host(gang) if pod["spec"].get("hostNetwork") else Ports(),
         resources=options.sidecar.resources,
     )

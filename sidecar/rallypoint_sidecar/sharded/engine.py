@@ -9,9 +9,9 @@ from rallypoint_sidecar.activity import Activity
 from rallypoint_sidecar.address import Address
 from rallypoint_sidecar.errors import BackendError, RequestError
 from rallypoint_sidecar.sharded import layout
+from rallypoint_sidecar.sharded.cache import WriteOnceCache
 from rallypoint_sidecar.sharded.link import Link, LinkSettings
 from rallypoint_sidecar.sharded.pacing import Pacer
-from rallypoint_sidecar.sharded.reads import WriteOnceCache
 from rallypoint_sidecar.sharded.space import ShardedSpace
 
 ENTRIES_PER_READ = 1000
@@ -45,6 +45,10 @@ class ShardedEngine:
     def unready(self) -> str | None:
         problems = [link.problem for link in self._links if link.problem]
         return "; ".join(problems[:3]) or None
+
+    @property
+    def obsolete(self) -> bool:
+        return any(link.obsolete for link in self._links)
 
     def space(self, name: str) -> ShardedSpace:
         space = self._spaces.get(name)

@@ -48,6 +48,7 @@ class Link:
         self.pipeline = Pipeline(settings.attempt, pacer)
         self.pipeline.on_refused = self.report_need
         self.problem: str | None = f"shard {address} is not connected yet"
+        self.obsolete = False  # the shard will never serve this attempt again
         self.neighbour: Link | None = None
         self.on_stale: Callable[[], None] = nothing
         self._address, self._place, self._settings, self._activity = address, place, settings, activity
@@ -220,6 +221,7 @@ class Link:
         self._leave_service(f"shard {self._address} {reason}")
         log.error("%s", self.problem)
         self._condemned, self._need_reported = True, verdict != b"lost"
+        self.obsolete = verdict != b"misplaced"
         errors_before = self._activity.errors["backend"]
         self.pipeline.refuse(BackendError(self.problem))
         if self._activity.errors["backend"] > errors_before:
