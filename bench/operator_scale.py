@@ -16,8 +16,7 @@ from pathlib import Path
 
 MEMORY_LIMIT_MIB = 300
 CHILDREN_LIMIT_SECONDS = 2
-# A status is written at most every 3 s while pods appear, and Kubernetes creates only about 20 a second.
-SIZES = (2, 20, 200)
+SIZES = (5, 50, 500)
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("kubeconfig")

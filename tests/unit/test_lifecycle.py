@@ -7,6 +7,7 @@ from rallypoint_operator.diagnosis import Cause, Exit, Worker
 from rallypoint_operator.diagnosis.text import timestamp
 from rallypoint_operator.lifecycle.decide import decide
 from rallypoint_operator.lifecycle.endings import RUNNING_PODS_KEPT
+from rallypoint_operator.lifecycle.pacing import write_interval
 from rallypoint_operator.lifecycle.plan import Facts
 from rallypoint_operator.observed import Observed, Pod, ShardSet, WorkerJob
 from rallypoint_operator.spec.validation import parse_job
@@ -124,6 +125,22 @@ def test_stopping_a_large_job_takes_a_bounded_number_of_writes():
     assert not plan(workers, jobs, failed).patch
     workers = [replace(one, ended=one.stopped) for one in workers]
     assert [child.kind for child, _ in plan(workers, jobs, failed).patch] == ["Job"]
+
+
+def test_pods_that_only_appear_are_not_news_but_a_new_cause_is():
+    def status(*obstacles):
+        waiting = [
+            replace(pod(index), state=Worker(f"job-0-{index}", index, "worker", obstacle=obstacle))
+            for index, obstacle in enumerate(obstacles)
+        ]
+        return plan(waiting, status=before, nodes=4).status
+
+    before = LAUNCHED
+    before = status(Cause.UNSCHEDULABLE)
+    assert write_interval(before, status(*[Cause.UNSCHEDULABLE] * 3)) == 60
+    assert write_interval(before, status(*[Cause.UNSCHEDULABLE] * 4)) == 3
+    assert write_interval(before, status(Cause.UNSCHEDULABLE, Cause.IMAGE_PULL)) == 3
+    assert write_interval(before, plan([pod(0, CRASH)], status=before, nodes=4).status) == 0
 
 
 def service(uid, version):

@@ -13,6 +13,7 @@ from rallypoint_operator.control.api import ApiError
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
 from rallypoint_operator.diagnosis.text import epoch, plain
 from rallypoint_operator.lifecycle.decide import decide
+from rallypoint_operator.lifecycle.pacing import write_interval
 from rallypoint_operator.lifecycle.plan import FINISHED, Facts, Plan, Rejection, RestartCause
 from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
@@ -20,8 +21,6 @@ from rallypoint_operator.observed import GangKey
 from rallypoint_operator.spec.validation import DistributedJob, InvalidJob, parse_job
 from rallypoint_operator.store_state import StoreReports
 
-# Bounds a job's API writes by time, however many pods are changing.
-STATUS_INTERVAL_SECONDS = 3
 RESYNC_SECONDS = 300
 MAX_RETRY_SECONDS = 20
 
@@ -110,8 +109,8 @@ class _Reconciler:
 
         wake_after = min(plan.wake_after, self._resync_at - time.monotonic())
         if plan.status != body.get("status"):
-            wait = self._written_at + STATUS_INTERVAL_SECONDS - time.monotonic()
-            if wait > 0 and milestones(plan.status) == milestones(body.get("status", {})):
+            wait = self._written_at + write_interval(body.get("status", {}), plan.status) - time.monotonic()
+            if wait > 0:
                 wake_after, plan = min(wake_after, wait), replace(plan, events=())
             elif not await self._write_status(body, plan.status):
                 return 0
@@ -221,11 +220,3 @@ class _Reconciler:
         for body in bodies:
             if not observed.has(body):
                 await cluster.create(gang, body)
-
-
-def milestones(status: Json) -> object:
-    """The part of a status whose change is written at once."""
-    conditions = [(one["type"], one["status"]) for one in status.get("conditions", ())]
-    return conditions, [
-        status.get(field) for field in ("phase", "reason", "attempt", "launchTime", "startTime")
-    ]

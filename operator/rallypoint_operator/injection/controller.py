@@ -11,12 +11,7 @@ from rallypoint_operator.children.store import StoreRequest, password_secret
 from rallypoint_operator.control import stores
 from rallypoint_operator.control.api import ApiError, Resource
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
-from rallypoint_operator.control.jobs import (
-    MAX_RETRY_SECONDS,
-    RESYNC_SECONDS,
-    STATUS_INTERVAL_SECONDS,
-    milestones,
-)
+from rallypoint_operator.control.jobs import MAX_RETRY_SECONDS, RESYNC_SECONDS
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import epoch
 from rallypoint_operator.diagnosis.workers import Cause
@@ -26,6 +21,7 @@ from rallypoint_operator.injection.placement import Owner, Refusal, place
 from rallypoint_operator.injection.record import record_body, recorded_owner, recorded_status
 from rallypoint_operator.injection.scene import Member, Scene, active_pods, store_in_use
 from rallypoint_operator.injection.workloads import READERS, Workload
+from rallypoint_operator.lifecycle.pacing import write_interval
 from rallypoint_operator.lifecycle.plan import FINISHED, IDLE_SECONDS, Plan, Rejection, RestartCause
 from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
@@ -207,8 +203,8 @@ class _Reconciler:
         """Writes the status and posts its Events. Returns the longest wait before the next pass."""
         gang, before = self.gang, self.status
         if plan.status != before:
-            wait = self._written_at + STATUS_INTERVAL_SECONDS - time.monotonic()
-            if wait > 0 and plan.store != "release" and milestones(plan.status) == milestones(before):
+            wait = self._written_at + write_interval(before, plan.status) - time.monotonic()
+            if wait > 0 and plan.store != "release":
                 return min(plan.wake_after, wait)
             body = record_body(self._owner, gang.namespace, plan.status)
             if self._record is None:
