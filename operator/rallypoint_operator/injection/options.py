@@ -81,6 +81,8 @@ def _parse(annotations: tuple[tuple[str, str], ...]) -> JobSpec:
         for key, _ in reversed(annotations):
             problem = problem.replace(f"spec.{_FIELDS[key][0]}", f"annotation {key}", 1)
         raise Refusal(problem) from None
+    except RecursionError:
+        raise Refusal(f"annotation {_PREFIX}store or {_PREFIX}sidecar is nested too deeply") from None
 
 
 def worker_containers(pod: Json) -> list[Json]:

@@ -1,6 +1,6 @@
 """What each kind of owner says of its gang: which pods to expect, and whether it has stopped."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from rallypoint_operator import names
@@ -39,7 +39,7 @@ class Workload:
     unnumbered: int = 0
     stopped: Phase | None = None
     why: str = ""
-    unlabelled: Sequence[str] = ()
+    unlabelled: tuple[str, ...] = ()
     """Pod templates that belong to the job's world but lack the label."""
     retired: bool = False
     """The owner lives on, but has no use for this gang once its pods are gone."""
@@ -91,7 +91,7 @@ def _master_first(specs: Mapping[str, Json]) -> Workload:
     unlabelled = [name for name, spec in ordered if sizes[name] and not is_labelled(spec["template"])]
     return Workload(
         roles={name: size for name, size in sizes.items() if name not in unlabelled},
-        unlabelled=[name for name in unlabelled if name in ("master", "worker")],
+        unlabelled=tuple(name for name in unlabelled if name in ("master", "worker")),
     )
 
 
@@ -115,7 +115,7 @@ def _leader_worker_set(body: Json, owner: Owner) -> Workload:
     templates = ("leaderTemplate", "workerTemplate") if size > 1 else ()
     return Workload(
         roles={names.WORKER: size},
-        unlabelled=[name for name in templates if group.get(name) and not is_labelled(group[name])],
+        unlabelled=tuple(name for name in templates if group.get(name) and not is_labelled(group[name])),
         retired=(owner.group or 0) >= body["spec"].get("replicas", 1),
     )
 

@@ -1,0 +1,115 @@
+"""What an owner says of its gang, and what the operator then does with the store."""
+
+from dataclasses import replace
+
+import pytest
+
+from rallypoint_operator.diagnosis.workers import Exit, Worker
+from rallypoint_operator.injection import placement
+from rallypoint_operator.injection.decide import LINGER_SECONDS, decide
+from rallypoint_operator.injection.scene import Member, Scene
+from rallypoint_operator.injection.workloads import READERS, Workload
+from rallypoint_operator.lifecycle.plan import Phase
+from rallypoint_operator.observed import Observed, Pod, ShardSet
+from rallypoint_operator.spec.model import Store
+from rallypoint_operator.store_state import StoreReports
+from support.injected import example
+
+T0 = 1_800_000_000
+TWO = Workload({"worker": 2})
+
+
+def pod(index, created=T0, failed_at=None, role="worker", **fields):
+    name, failure = f"pod-{index}-{created}", Exit(failed_at, 3) if failed_at else None
+    state = Worker(name, role, index if role else 0, created=created, started=created + 1, failure=failure)
+    common = {"kind": "Pod", "name": name, "uid": name, "component": "worker", "attempt": 0}
+    return Pod(**common, owner_uid="owner", state=state, **{"ended": bool(failed_at)} | fields)
+
+
+def plan(pods, now, after=None, workload=TWO, shards=None, **scene):
+    counts = shards or [1] * len(pods)
+    members = {one.uid: Member(Store(), count) for one, count in zip(pods, counts, strict=True)}
+    common = {"kind": "StatefulSet", "name": "store", "uid": "store", "component": "shard", "attempt": 0}
+    observed = Observed(workers=pods, shard_set=ShardSet(**common, replicas=1, image="any", tuned=False))
+    return decide(Scene(workload, members, observed, after.status if after else {}, now, **scene))
+
+
+def test_attempt_ends_only_when_every_pod_has_been_replaced():
+    first = plan([pod(0), pod(1, failed_at=T0 + 5)], T0 + 6)
+    assert "crashed" in first.status["message"]
+    partly = plan([pod(0), pod(1, failed_at=T0 + 5), pod(1, T0 + 15)], T0 + 17, first)
+    assert partly.status["attempt"] == 0
+    assert "crashed" not in partly.status["message"]
+    pods = [pod(0, failed_at=T0 + 20), pod(1, failed_at=T0 + 5), pod(1, T0 + 15), pod(0, T0 + 30)]
+    second = plan(pods, T0 + 31, partly)
+    assert (second.status["attempt"], second.status["restartsByCause"]) == (1, {"WorkerFailed": 1})
+    assert second.status["firstFailure"]["attempt"] == 0
+    assert plan(pods, T0 + 32, second).status == second.status
+
+
+@pytest.mark.parametrize("phase", [Phase.SUCCEEDED, Phase.FAILED, Phase.SUSPENDED])
+def test_store_stays_until_the_last_pod_of_a_stopped_workload_has_ended(phase):
+    stopped, running = replace(TWO, stopped=phase), plan([pod(0), pod(1)], T0 + 2)
+    assert running.store == "provide"
+    stopping = plan([pod(0, ended=True), pod(1, deleting=True)], T0 + 9, running, stopped)
+    assert (stopping.status["phase"], stopping.store) == (phase, "leave")
+    assert plan([pod(0, ended=True), pod(1, gone=True)], T0 + 10, stopping, stopped).store == "release"
+
+
+def test_store_lingers_while_more_pods_may_come():
+    idle = plan([], T0 + 5, plan([pod(0), pod(1)], T0 + 2))
+    assert idle.store == "leave"
+    assert plan([], T0 + 5 + LINGER_SECONDS, idle).store == "release"
+
+
+def test_pods_that_disagree_on_the_shards_are_told_and_a_new_count_replaces_the_store():
+    mixed = plan([pod(0), pod(1)], T0 + 2, shards=[1, 3])
+    assert "some pods ask for 1 shard and others for 3" in mixed.status["message"]
+    assert [event.reason for event in mixed.events] == ["ShardCountMismatch"]
+    assert mixed.store == "provide"
+    assert plan([pod(0), pod(1)], T0 + 2, shards=[3, 3]).store == "release"
+
+
+def test_lost_data_is_reported():
+    lost = plan([pod(0), pod(1)], T0 + 2, reports=StoreReports({"store-0": {"lost": True}}))
+    assert [event.reason for event in lost.events] == ["StoreLost"]
+
+
+def test_pods_without_numbers_are_counted_against_their_owner():
+    status = plan([pod(0, role=""), pod(1, role="")], T0 + 2, workload=Workload(unnumbered=3)).status
+    assert status["ranks"]["expected"] == 3
+    assert [group["podCount"] for group in status["missing"] if group["cause"] == "NoPod"] == [1]
+
+
+def test_pod_that_a_smaller_size_removes_is_no_failure():
+    status = plan([pod(0), pod(1), pod(2, failed_at=T0 + 5, deleting=True)], T0 + 6).status
+    assert "firstFailure" not in status
+
+
+@pytest.mark.parametrize(
+    ("name", "roles", "spec", "failed"),
+    [
+        ("job", {"worker": 2}, {"suspend": True}, True),
+        ("statefulset", {"worker": 2}, {"replicas": 0}, False),
+        ("jobset", {"workers-0": 1, "workers-1": 1}, {"suspend": True}, True),
+        ("pytorchjob", {"master": 1, "worker": 1}, {"runPolicy": {"suspend": True}}, True),
+    ],
+)
+def test_owner_gives_roles_suspension_and_failure(name, roles, spec, failed):
+    body = example(name)[-1]
+    owner = placement.Owner(body["apiVersion"], body["kind"], name, "uid")
+    read = READERS[owner.type][1]
+    assert read(body, owner) == Workload(roles)
+    assert read(body | {"spec": body["spec"] | spec}, owner).stopped is Phase.SUSPENDED
+    status = {"conditions": [{"type": "Succeeded", "status": "False"}, {"type": "Failed", "status": "True"}]}
+    assert read(body | {"status": status}, owner).stopped is (Phase.FAILED if failed else None)
+
+
+@pytest.mark.parametrize(
+    ("phase", "stopped"), [("Restarting", None), ("Aborted", Phase.SUSPENDED), ("Terminated", Phase.FAILED)]
+)
+def test_volcano_phases(phase, stopped):
+    body = example("volcano")[-1] | {"status": {"state": {"phase": phase}}}
+    body["spec"]["tasks"].reverse()
+    workload = READERS[placement.VOLCANO_JOB][1](body, None)
+    assert (list(workload.roles), workload.stopped) == (["master", "worker"], stopped)
