@@ -71,7 +71,8 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
         gc.freeze()
         if settings.follow_attempts and isinstance(engine, ShardedEngine):
             return await next_attempt(engine, settings.shards, settings.links, activity)
-        return await forever
+        await forever
+    return None
 
 
 async def _serve_http(

@@ -53,9 +53,9 @@ def _stopping(workload: Workload, body: Json, suspended: object) -> Workload:
 
 
 def _job_size(spec: Json, indexed: bool) -> int:
-    parallelism = spec.get("parallelism", 1)
-    completions = spec.get("completions", parallelism)
-    return int(completions if indexed else min(completions, parallelism))
+    parallelism: int = spec.get("parallelism", 1)
+    completions: int = spec.get("completions", parallelism)
+    return completions if indexed else min(completions, parallelism)
 
 
 def _job(body: Json, owner: Owner) -> Workload:
