@@ -23,7 +23,7 @@ BATCH = {
     "pytorchjob": (PYTORCH_JOBS, "pytorch", "pytorchjob-worker-0", condition("Succeeded")),
     "volcano": (VOLCANO_JOBS, "main", "volcano-worker-0", {"state": {"phase": "Completed"}}),
 }
-TARGETS = {"jobset": "jobset", "trainjob": "jobset", "pytorchjob": "pytorchjob", "volcano": "vcjob"}
+TARGETS = {"jobset": "jobset", "trainjob": "trainjob", "pytorchjob": "pytorchjob", "volcano": "vcjob"}
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from rallypoint_operator.conditions import is_true
 from rallypoint_operator.names import SHARD_METRICS_PORT
 from support.cluster import SYSTEM_NAMESPACE, Namespace, eventually
 from support.injected import COUNTS, INJECT, Injected, as_env, example, indexed_job, running
@@ -124,10 +125,9 @@ def test_workload_recovers_from_lost_data_without_new_pods(job, namespace):
 @pytest.mark.starts(*lingering_torchrun())
 def test_indexed_job_with_torchrun_flags(job, namespace):
     job.wait_for_logs("counts 2 ranks", pods=2)
-    status = job.wait(phase="Running")
+    kinds = ("StoreReady", "HookActive", "RendezvousComplete")
+    status = job.wait(lambda status: all(is_true(status, kind) for kind in kinds), phase="Running")
     assert status["ranks"]["joined"] == 2
-    for kind in ("StoreReady", "HookActive", "RendezvousComplete"):
-        assert job.condition(kind, status)["status"] == "True"
     shards = [pod["metadata"]["name"] for pod in job.children("Pod", component="shard")]
     links = [namespace.metric(one, SHARD_METRICS_PORT, "rallypoint_shard_open_connections") for one in shards]
     assert links == [2, 2]

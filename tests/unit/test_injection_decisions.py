@@ -62,6 +62,16 @@ def test_store_lingers_while_more_pods_may_come():
     assert plan([], T0 + 5 + LINGER_SECONDS, idle).store == "release"
 
 
+def test_owner_of_an_unknown_kind_has_stopped_once_its_pods_have_long_ended():
+    opaque, failed = Workload(opaque=True), [pod(0, role="", failed_at=T0 + 4)]
+    running = plan([pod(0, role="")], T0 + 2, workload=opaque)
+    for pods, phase in (failed, Phase.FAILED), ([], Phase.SUSPENDED):
+        over = plan(pods, T0 + 5 + LINGER_SECONDS, plan(pods, T0 + 5, running, opaque), opaque)
+        assert (over.status["phase"], over.store) == (phase, "release")
+        again = plan([pod(0, T0 + 99, role="")], T0 + 100, over, opaque)
+        assert (again.status["attempt"], again.store) == (1, "provide")
+
+
 def test_pods_that_disagree_on_the_shards_are_told_and_a_new_count_replaces_the_store():
     mixed = plan([pod(0), pod(1)], T0 + 2, shards=[1, 3])
     assert "some pods ask for 1 shard and others for 3" in mixed.status["message"]

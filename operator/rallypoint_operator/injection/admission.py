@@ -65,6 +65,10 @@ def inject(pod: Json, namespace: str, installation: Installation) -> Json:
     )
     rpc = worker_env.Rpc(**options.rpc.model_dump()) if options.rpc else worker_env.Rpc()
     pod = with_sidecar(pod, request, installation, workers, worker_env.hook_variables(rpc))
+    for container in pod["spec"]["containers"]:
+        if container["name"] in workers:
+            # The API server has filled in its default by now, so with_sidecar's never applies.
+            container["terminationMessagePolicy"] = "FallbackToLogsOnError"
     if placement.node:
         pod["metadata"]["labels"][names.ROLE_LABEL] = names.shorten(placement.role, names.MAX_LABEL)
         pod["metadata"]["annotations"][names.NODE_ANNOTATION] = placement.node

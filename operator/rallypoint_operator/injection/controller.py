@@ -1,6 +1,7 @@
 """Reconciles injected gangs: observe, decide, write the status, provide or release the store."""
 
 import contextlib
+import logging
 import math
 import secrets
 import time
@@ -29,6 +30,8 @@ from rallypoint_operator.observed import GangKey
 
 # Owners are read, not watched: their CRDs may come and go, and most Jobs in a cluster are not ours.
 OWNER_POLL_SECONDS = 30
+
+logger = logging.getLogger(__name__)
 
 
 class InjectionController:
@@ -160,7 +163,7 @@ class _Reconciler:
         """None once the owner is gone."""
         owner = self._owner
         if owner.type not in READERS:
-            return None if self._is_orphaned() else Workload()
+            return None if self._is_orphaned() else Workload(opaque=True)
         same_pods = pods and pods == self._pods_at_last_read
         if same_pods and time.monotonic() < self._read_at + OWNER_POLL_SECONDS:
             return self._workload
@@ -183,11 +186,16 @@ class _Reconciler:
 
     async def _remove(self) -> float | None:
         """The garbage collector does this too, except after a deletion that orphans the owner's children."""
-        if not store_in_use(self._cluster.observed(self.gang)):
-            await self._cluster.refresh(self.gang)
-        if not store_in_use(self._cluster.observed(self.gang)):
+        cluster, gang = self._cluster, self.gang
+        if active_pods(cluster.observed(gang)):
+            logger.info(
+                "%s/%s: has pods, but their owner is gone: %s", gang.namespace, gang.name, self._owner
+            )
+        if not store_in_use(cluster.observed(gang)):
+            await cluster.refresh(gang)
+        if not store_in_use(cluster.observed(gang)):
             await self._remove_now()
-        return OWNER_POLL_SECONDS if store_in_use(self._cluster.observed(self.gang)) else None
+        return OWNER_POLL_SECONDS if store_in_use(cluster.observed(gang)) else None
 
     async def _remove_now(self) -> None:
         gang = self.gang

@@ -22,7 +22,11 @@ _WARNINGS = ("Rejected", "SysctlForbidden", "InvalidSpec", "StoreLost", "ShardCo
 
 def decide(scene: Scene) -> Plan:
     status, events = _in_present_attempt(scene), list[Event]()
-    stopped, was_stopped = scene.workload.stopped, status["phase"] in _STOPPED
+    in_use, was_stopped = store_in_use(scene.observed), status["phase"] in _STOPPED
+    long_idle = (
+        not in_use and "idleTime" in status and scene.now - epoch(status["idleTime"]) >= LINGER_SECONDS
+    )
+    stopped = _stop_shown_by_pods(scene) if scene.workload.opaque and long_idle else scene.workload.stopped
     # Pods that go because of a suspension would look disrupted.
     if "launchTime" in status and stopped is not Phase.SUSPENDED and (not was_stopped or scene.active):
         status, events = _diagnosed(scene, status)
@@ -31,7 +35,7 @@ def decide(scene: Scene) -> Plan:
     elif stopped:
         status, events = scene.status, []
 
-    if store_in_use(scene.observed):
+    if in_use:
         status = {name: value for name, value in status.items() if name != "idleTime"}
         if _is_outgrown(scene):
             return Plan(status, "release", events=events, wake_after=1)
@@ -40,8 +44,7 @@ def decide(scene: Scene) -> Plan:
         return Plan(status, "provide" if provide else "leave", events=events, wake_after=wake_after)
 
     status = {"idleTime": timestamp(scene.now)} | status
-    idle = scene.now - epoch(status["idleTime"])
-    if not stopped and idle < LINGER_SECONDS and not _lost_shards(scene):
+    if not (stopped or long_idle or _lost_shards(scene)):
         return Plan(status, events=events, wake_after=1)
     return Plan(status, "release", events=events, wake_after=IDLE_SECONDS if stopped else LINGER_SECONDS)
 
@@ -105,6 +108,14 @@ def _diagnosed(scene: Scene, status: Json) -> tuple[Json, list[Event]]:
     phase, reason = phase_of(diagnosis, scene.pods_since(began), ready, None)
     conditions = [ready, tuned, *diagnosed_conditions(diagnosis)]
     return status_in(status, scene.now, phase, reason, conditions, **fields), events
+
+
+def _stop_shown_by_pods(scene: Scene) -> Phase:
+    if scene.status["phase"] in _STOPPED:
+        return Phase(scene.status["phase"])
+    if not (ended := [pod for pod in scene.observed.workers if not pod.gone]):
+        return Phase.SUSPENDED
+    return Phase.SUCCEEDED if all(pod.state.succeeded for pod in ended) else Phase.FAILED
 
 
 def _stop(scene: Scene, status: Json, phase: Phase) -> Json:

@@ -32,8 +32,6 @@ _VOLCANO_STOPS = {
 
 @dataclass(frozen=True)
 class Workload:
-    """The default is all that is known of a kind of owner that the operator cannot read."""
-
     roles: Mapping[str, int] = field(default_factory=dict)
     """How many numbered pods each role has, in the order of their ranks."""
     unnumbered: int = 0
@@ -43,6 +41,8 @@ class Workload:
     """Pod templates that belong to the job's world but lack the label."""
     retired: bool = False
     """The owner lives on, but has no use for this gang once its pods are gone."""
+    opaque: bool = False
+    """The operator cannot read this kind of owner, so the pods are all that it knows."""
 
 
 def _stopping(workload: Workload, body: Json, suspended: object) -> Workload:
