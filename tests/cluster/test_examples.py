@@ -8,22 +8,23 @@ from rallypoint_operator.names import SHARD_METRICS_PORT
 from support.cluster import eventually, example
 
 
-def main_container(objects):
-    return objects[-1]["spec"]["template"]["spec"]["containers"][0]
-
-
 def lingering_torchrun():
     objects = example("torchrun")
-    checks = "python -c 'import own_module; print(own_module.GREETING)'"
-    linger = "until [ -e /tmp/proceed ]; do sleep 0.2; done"
-    command = " ".join(main_container(objects)["command"])
-    main_container(objects)["command"] = ["sh", "-c", f"{command} && {checks} && {linger}"]
+    linger = (
+        "import os, time, own_module\n"
+        "os.write(1, f'{own_module.GREETING}\\n'.encode())\n"
+        "dist.barrier()\n"
+        "os.write(1, b'paused\\n')\n"
+        "while not os.path.exists('/tmp/proceed'): time.sleep(0.1)\n"
+    )
+    script = objects[0]["data"]
+    script["train.py"] = script["train.py"].replace("dist.destroy", f"{linger}dist.destroy")
     return objects
 
 
 def ddp_without_command():
     objects = example("ddp")
-    container = main_container(objects)
+    container = objects[-1]["spec"]["template"]["spec"]["containers"][0]
     container["args"] = container.pop("command")[1:] + container["args"]
     return objects
 
@@ -34,7 +35,8 @@ def losses(logs):
 
 @pytest.mark.starts(*lingering_torchrun())
 def test_torchrun_trains_on_two_shards_with_one_connection_per_pod(job, namespace):
-    logs = job.wait_for_logs("from the image", pods=2, container="trainer")
+    logs = job.wait_for_logs("paused", pods=2, container="trainer")
+    assert "".join(logs).count("from the image") == 4
     assert len(losses(logs)) == 4
     assert max(losses(logs)) < 1e-3
     assert len(set(re.findall(r"weights (.*)", "".join(logs)))) == 1
@@ -52,7 +54,7 @@ def test_torchrun_trains_on_two_shards_with_one_connection_per_pod(job, namespac
     job.proceed(container="trainer")
     assert job.condition("Complete", job.wait(phase="Succeeded", attempt=0))["status"] == "True"
     job.wait_for_release()
-    assert job.logs("trainer") == logs
+    assert losses(job.logs("trainer")) == losses(logs)
 
     namespace.kubectl("delete", "djob", "torchrun")
     kinds = ("Pod", "Job", "StatefulSet", "Service", "Secret", "NetworkPolicy", "PodDisruptionBudget")

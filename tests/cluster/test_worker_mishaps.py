@@ -68,6 +68,25 @@ def test_eviction_uses_up_no_restart(job, namespace):
     job.wait(attempt=1, restarts=0, restartsByCause={"Disruption": 1})
 
 
+CONTESTED = {"ports": [{"containerPort": 19999, "hostPort": 19999}]}
+
+
+@pytest.mark.starts(djob("preempted", template=template("join(); pause()", CONTESTED), maxRestarts=0))
+def test_preemption_uses_up_no_restart(job, namespace):
+    job.wait(phase="Running")
+    node = {"kubernetes.io/hostname": job.children("Pod", component="worker")[0]["spec"]["nodeName"]}
+    container = {"name": "main", "image": WORKER_IMAGE, "command": ["sleep", "600"], **CONTESTED}
+    spec = {
+        "containers": [container],
+        "nodeSelector": node,
+        "priorityClassName": "system-cluster-critical",
+        "terminationGracePeriodSeconds": 0,
+    }
+    namespace.call("POST", "Pod", body={"metadata": {"name": "urgent"}, "spec": spec})
+    status = job.wait(attempt=1, restarts=0, restartsByCause={"Disruption": 1})
+    assert "preempt" in status["firstFailure"]["message"].lower()
+
+
 SAVES_AND_EXITS = (
     f"import signal; signal.signal(signal.SIGTERM, lambda *_: os._exit(0))\n{FIRST_ATTEMPT_PAUSES}"
 )

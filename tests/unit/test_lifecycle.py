@@ -32,7 +32,7 @@ def indexed_job(attempt=0, **fields):
 
 def pod(index, failure=None, **fields):
     name = f"job-0-{index}"
-    state = Worker(name, index, "worker", created=NOW - 90, started=NOW - 80, failure=failure)
+    state = Worker(name, role="worker", index=index, created=NOW - 90, started=NOW - 80, failure=failure)
     fields = {"component": "worker", "name": name, "running": failure is None} | fields
     return Pod(kind="Pod", uid=name, attempt=0, owner_uid="job", state=state, **fields)
 
@@ -130,7 +130,7 @@ def test_stopping_a_large_job_takes_a_bounded_number_of_writes():
 def test_pods_that_only_appear_are_not_news_but_a_new_cause_is():
     def status(*obstacles):
         waiting = [
-            replace(pod(index), state=Worker(f"job-0-{index}", index, "worker", obstacle=obstacle))
+            replace(pod(index), state=Worker(f"job-0-{index}", role="worker", index=index, obstacle=obstacle))
             for index, obstacle in enumerate(obstacles)
         ]
         return plan(waiting, status=before, nodes=4).status

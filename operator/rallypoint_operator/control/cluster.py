@@ -63,6 +63,8 @@ class Cluster:
             created: Json | None = await self.api.create(body)
             logger.info("%s/%s: created %s %s", gang.namespace, gang.name, kind, name)
         except ApiError as error:
+            if error.code == 429:
+                raise
             if error.code != 409:
                 final = error.code == 422 and error.names_a_field
                 reason = "InvalidSpec" if final else "Rejected"

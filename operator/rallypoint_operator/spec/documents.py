@@ -33,7 +33,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 for _tag in ("timestamp", "value", "binary"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.yaml_constructors["tag:yaml.org,2002:str"])
 
 
 def read_objects(stream: IO[bytes]) -> list[Json]:
