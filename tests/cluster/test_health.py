@@ -138,6 +138,23 @@ def test_the_rendezvous_timeout_gives_the_verdict(job):
     assert (status["firstFailure"]["rank"], status["ranks"]["missing"]) == (1, "1")
 
 
+AWAITS_A_KEY = """join()
+if RANK == 0:
+    store.sendall(b"\\x06" + struct.pack("<QQ", 1, 11) + b"/vocabulary")
+pause()
+"""
+
+
+@pytest.mark.starts(djob("waiting", AWAITS_A_KEY, nodes=2))
+def test_a_running_job_waits_long_for_a_key(job):
+    status = job.wait(lambda status: "waits" in status, phase="Running")
+    writer = pod_and_node(job, 1)
+    assert status["message"] == (
+        "rank 0 waits for key /vocabulary, "
+        f"which rank 1 in pod {writer['pod']} on node {writer['node']} should write"
+    )
+
+
 @pytest.mark.starts(djob("twins", "RANK = 0\njoin()", nodes=2, maxRestarts=0))
 def test_two_pods_claim_one_rank(job):
     status = job.wait(phase="Failed", reason="DuplicateRank")

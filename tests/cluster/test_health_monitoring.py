@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 import yaml
 
+from rallypoint_operator.names import SHARD_METRICS_PORT
 from support.cluster import (
     ROOT,
     SYSTEM_NAMESPACE,
@@ -218,6 +219,10 @@ def test_every_panel_shows_what_is_so(job, namespace, own_cluster, tmp_path):
         assert [
             name for name in re.findall(r"# TYPE rallypoint_(\w+)", metrics) if f"`{name}" not in reference
         ] == []
+
+        [policy] = job.children("NetworkPolicy")
+        opened = [rule["ports"] for rule in policy["spec"]["ingress"] if "prometheus" in json.dumps(rule)]
+        assert opened == [[{"port": SHARD_METRICS_PORT, "protocol": "TCP"}]]
 
         namespace.delete("DistributedJob", "stalled")
         series = f'{{__name__=~"rallypoint_.*", namespace="{namespace.name}", rallypoint_dev_job="stalled"}}'

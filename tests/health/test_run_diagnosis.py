@@ -112,8 +112,9 @@ def test_a_long_wait_names_key_writer_and_waiter(tmp_path):
         line = wait_until(lambda: [line for line in said(tmp_path) if "vocabulary" in line], "the long wait")[
             0
         ]
-    assert line.startswith("rallypoint: rank 0 waits for key ")
-    assert line.endswith("vocabulary\\x1b[2J, which rank 1 in node 1 should write")
+    assert line == (
+        "rallypoint: rank 0 waits for key /default_pg/vocabulary\\x1b[2J, which rank 1 in node 1 should write"
+    )
 
 
 def test_a_killed_rank_is_blamed_and_not_its_victim(tmp_path):
