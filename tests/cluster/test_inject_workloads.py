@@ -160,6 +160,15 @@ def test_any_other_owner_gets_a_store_too(namespace):
     gang.wait_until_nothing_is_left()
 
 
+@pytest.mark.starts(
+    indexed_job("tuned", annotations={"rallypoint.dev/store": '{"tuning": "Required"}'}, pods=1)
+)
+def test_store_that_the_kubelet_refuses_is_not_left_to_spin(own_cluster, job):
+    assert "store.tuning is Required" in job.event("SysctlForbidden")["message"]
+    job.wait_for_release()
+    job.wait(lambda status: "store.tuning is Required" in status["message"], phase="Pending")
+
+
 def test_pods_start_before_their_store(new_namespace):
     namespace = new_namespace()
     namespace.kubectl("create", "quota", "no-store", "--hard=count/statefulsets.apps=0")

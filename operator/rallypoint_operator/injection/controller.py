@@ -133,9 +133,7 @@ class _Reconciler:
                 await self._provide(scene)
                 self._rejection, self._retry_delay = None, 0
         except ChildRejected as error:
-            self._rejection = Rejection(error.reason, str(error))
-            self._retry_delay = min(2 * self._retry_delay or 0.5, MAX_RETRY_SECONDS)
-            self._retry_at = time.monotonic() + self._retry_delay
+            await self._back_off(error)
             await self._post(plan.status["attempt"], Event("Warning", error.reason, str(error)))
             return 0 if self._record else self._retry_delay
         if plan.store == "release" and (observed.shard_set or observed.others):
@@ -144,6 +142,14 @@ class _Reconciler:
             if decide(replace(scene, observed=cluster.observed(self.gang))).store == "release":
                 await stores.release_store(cluster, self.gang)
         return wake_after
+
+    async def _back_off(self, error: ChildRejected) -> None:
+        self._rejection = Rejection(error.reason, str(error))
+        self._retry_delay = min(2 * self._retry_delay or 0.5, MAX_RETRY_SECONDS)
+        self._retry_at = time.monotonic() + (RESYNC_SECONDS if error.final else self._retry_delay)
+        if error.final:
+            # A StatefulSet would recreate a pod that the kubelet refuses several times a second.
+            await stores.release_store(self._cluster, self.gang)
 
     def _is_at_rest(self) -> bool:
         """A cluster may keep thousands of finished Jobs, and they must cost no requests."""
