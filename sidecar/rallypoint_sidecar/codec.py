@@ -57,6 +57,7 @@ Request: TypeAlias = tuple[Any, ...]
 _unpack_length = struct.Struct("<Q").unpack_from
 _unpack_integer = struct.Struct("<q").unpack_from
 encode_integer = struct.Struct("<q").pack
+_WAIT_FOR_ONE: Final = bytes([WAIT]) + encode_integer(1)
 
 
 def encode_strings(values: Sequence[bytes]) -> list[bytes]:
@@ -65,6 +66,14 @@ def encode_strings(values: Sequence[bytes]) -> list[bytes]:
     for value in values:
         pieces += (encode_integer(len(value)), value)
     return pieces
+
+
+def lone_read(data: bytes) -> bytes | None:
+    """The key, if `data` is exactly one GET, or one WAIT for one key: nearly all of Gloo's requests."""
+    start = 17 if data.startswith(_WAIT_FOR_ONE) else 9 if data[0] == GET else len(data) + 1
+    if len(data) >= start and _unpack_length(data, start - 8)[0] == len(data) - start:
+        return data[start:]
+    return None
 
 
 class _Incomplete(Exception):
@@ -123,6 +132,11 @@ class RequestReader:
     def mid_request(self) -> bool:
         return bool(self._unread or self._left)
 
+    @property
+    def between_current_requests(self) -> bool:
+        """Whether the next byte is an opcode of today's dialect."""
+        return self.old_dialect is False and not (self._unread or self._left)
+
     def feed(self, data: bytes, requests: list[Request]) -> None:
         """Append each request that `data` completes. Those before a ProtocolError are still appended."""
         if self._chunks:
@@ -139,7 +153,12 @@ class RequestReader:
             if self.old_dialect is None and data:
                 self.old_dialect = _is_old_dialect(data)
             while at < end:
-                at = self._item(data, at, requests) if self._left else self._request(data, at, requests)
+                if not self._left:
+                    at = self._request(data, at, requests)
+                elif self._list_op in (MULTI_SET, NEXT_PAIR):
+                    at = self._pair(data, at, requests)
+                else:
+                    at = self._some_keys(data, at, requests)
         except _Incomplete as incomplete:
             self._chunks.append(data[at:])
             self._unread, self._missing = end - at, incomplete.end - end
@@ -179,17 +198,27 @@ class RequestReader:
             raise ProtocolError(f"unknown opcode {op}")
         return at
 
-    def _item(self, data: bytes, at: int, requests: list[Request]) -> int:
+    def _pair(self, data: bytes, at: int, requests: list[Request]) -> int:
         key, at = _string(data, at)
-        if self._list_op in (MULTI_SET, NEXT_PAIR):
-            value, at = _value(data, at)
-            requests.append((self._list_op, key, value))
-            self._list_op = NEXT_PAIR
-            self._left -= 1
-            return at
-        self._keys.append(key)
-        self._key_bytes += 8 + len(key)
+        value, at = _value(data, at)
+        requests.append((self._list_op, key, value))
+        self._list_op = NEXT_PAIR
         self._left -= 1
+        return at
+
+    def _some_keys(self, data: bytes, start: int, requests: list[Request]) -> int:
+        key, at = _string(data, start)
+        keys, left, size = self._keys, self._left - 1, len(data)
+        keys.append(key)
+        # Whatever stops this loop early is met again by the careful line above.
+        while left and at + 8 <= size:
+            end = at + 8 + _unpack_length(data, at)[0]
+            if end > size or end - at - 8 > MAX_KEY:
+                break
+            keys.append(data[at + 8 : end])
+            at, left = end, left - 1
+        self._left = left
+        self._key_bytes += at - start
         if self._key_bytes > MAX_KEY_LIST:
             raise ProtocolError(f"the keys of one request are above the limit of {MAX_KEY_LIST:,} bytes")
         if not self._left:

@@ -38,6 +38,7 @@ class Connection(asyncio.Protocol):
         self.last_read = 0
         self._line_bytes = 0
         self._reading = True
+        self._at_rest = False
         self._input_ended = False
         self._lost = False
         self._large = False
@@ -58,8 +59,13 @@ class Connection(asyncio.Protocol):
             )
 
     def data_received(self, data: bytes) -> None:
-        if self._input_ended:
-            return
+        if self._at_rest and (reply := self.session.answer_if_known(data)):
+            self._transport.write(reply)
+        elif not self._input_ended:
+            self._read_requests(data)
+
+    def _read_requests(self, data: bytes) -> None:
+        self._at_rest = False
         session, activity = self.session, self._activity
         self.last_read = activity.reads = activity.reads + 1
         self._line_bytes += len(data)
@@ -103,7 +109,7 @@ class Connection(asyncio.Protocol):
         self.progressed()
 
     def pause_writing(self) -> None:
-        self.session.client_reads = False
+        self.session.client_reads = self._at_rest = False
 
     def resume_writing(self) -> None:
         self.session.client_reads = True
@@ -142,6 +148,7 @@ class Connection(asyncio.Protocol):
             else:
                 self._server.large_requests.release(self)
         if not self._input_ended:
+            self._at_rest = session.at_rest and self._port.used and self._reader.between_current_requests
             reading = admitted and self._line_bytes <= MAX_LINE_BYTES
             if reading != self._reading and not self._transport.is_closing():
                 self._reading = reading
@@ -152,7 +159,7 @@ class Connection(asyncio.Protocol):
                 self._server.connections.discard(self)
 
     def _end_input(self) -> None:
-        self._input_ended = True
+        self._input_ended, self._at_rest = True, False
         self._reader = RequestReader()
 
     def _hurry_cancel(self) -> None:

@@ -4,7 +4,7 @@ Key spaces take callbacks, not coroutines, because a task per request would doub
 A callback runs exactly once, possibly before the call returns, with the result or a `RequestError`.
 """
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Protocol, TypeAlias, TypeVar
 
 from rallypoint_sidecar.errors import RequestError
@@ -38,6 +38,10 @@ def nothing(*_: object) -> None:
 
 class KeySpace(Protocol):
     """One TCPStore's worth of keys, with the semantics of PyTorch's libuv server."""
+
+    @property
+    def known(self) -> Mapping[bytes, bytes]:
+        """A live view of the values that can be served at once. It says nothing of other keys."""
 
     def lane(self, key: bytes) -> int:
         """Calls on keys of one lane take effect in the order they were made. NO_LANE orders nothing."""

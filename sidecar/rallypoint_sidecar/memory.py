@@ -11,6 +11,7 @@ from rallypoint_sidecar.engine import BYTES_PER_GET, Cancel, Done, Waiter, nothi
 class MemorySpace:
     def __init__(self) -> None:
         self._values: dict[bytes, bytes] = {}
+        self.known = self._values
         self._queues: dict[bytes, deque[bytes]] = {}
         # For each key, oldest first, its waiters and the keys that each still lacks.
         self._waiters: dict[bytes, dict[Waiter, set[bytes]]] = {}

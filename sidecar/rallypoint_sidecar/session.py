@@ -60,6 +60,7 @@ class Wait:
 class Session:
     def __init__(self, client: Client, space: KeySpace, activity: Activity) -> None:
         self._client, self._space, self._activity = client, space, activity
+        self._known = space.known
         self.line: deque[Request] = deque()
         self.wait: Wait | None = None
         self.client_reads = True
@@ -76,6 +77,23 @@ class Session:
     @property
     def idle(self) -> bool:
         return self._failed or not (self.line or self._unacked or self._awaiting)
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether the next request would be served at once."""
+        return self.client_reads and not (self.line or self._unacked or self._awaiting or self.wait)
+
+    def answer_if_known(self, data: bytes) -> bytes | None:
+        """A shortcut for a session at rest. It gives the reply that `serve` would, at far less cost."""
+        key = codec.lone_read(data)
+        if key is None or (value := self._known.get(key)) is None:
+            return None
+        self._prefetched = None
+        self._activity.requests[data[0]] += 1
+        if data[0] == codec.GET:
+            return encode_integer(len(value)) + value
+        self._activity.waits[0] += 1
+        return codec.READY
 
     @property
     def writing(self) -> bool:

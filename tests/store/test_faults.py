@@ -1,4 +1,4 @@
-"""Concurrent histories, recorded while shards are killed, links are slowed and cut, and replies are dropped."""
+"""Concurrent histories, recorded while shards are killed, links slowed and cut, and replies dropped."""
 
 import random
 import threading

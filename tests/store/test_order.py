@@ -1,4 +1,4 @@
-"""A connection's writes take effect in order, across shards, whatever happens to the client or the sidecar."""
+"""A connection's writes take effect in order, across shards, whatever happens to client or sidecar."""
 
 import signal
 

@@ -1,4 +1,4 @@
-"""A shard that is late, killed, cut off or frozen is a pause, up to the outage timeout. Lost data is an error."""
+"""A shard that is late, killed, cut off or frozen is a pause, up to the timeout. Lost data is an error."""
 
 import shutil
 import signal

@@ -57,6 +57,7 @@ def configuration(settings: ShardSettings, bind: str, descriptors: int) -> str:
         "client-output-buffer-limit": "pubsub 1gb 0 0",
         # Small hashes would be searched from end to end, and copied whole on each write.
         "hash-max-listpack-entries": 0,
+        "latency-tracking": "no",
     }
     return "".join(f"{name} {value}\n" for name, value in options.items())
 

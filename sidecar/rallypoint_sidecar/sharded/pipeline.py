@@ -50,6 +50,10 @@ class Pipeline:
         self._serials = count()
 
     @property
+    def connected(self) -> bool:
+        return self._connection is not None
+
+    @property
     def busy(self) -> bool:
         return self._connection is not None and bool(self._rounds)
 

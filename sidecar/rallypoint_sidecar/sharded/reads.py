@@ -1,52 +1,35 @@
-"""Reading values from the shards, and the cache of the keys that PyTorch writes only once.
+"""Reading values from the shards.
 
-Users' keys are never cached: each read of one is answered by a round trip that began after it arrived.
+A user's key is answered by a round trip that began after the read arrived. PyTorch's write-once keys are
+cached and read ahead. A long value takes two steps: the first finds its length, and so what else fits.
 """
 
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 from zlib import crc32
 
 from rallypoint_sidecar.engine import BYTES_PER_GET, Done, nothing
 from rallypoint_sidecar.errors import RequestError
+from rallypoint_sidecar.sharded.cache import WriteOnceCache
 from rallypoint_sidecar.sharded.layout import BULK_MARK, MAX_INLINE
 from rallypoint_sidecar.sharded.pipeline import Pipeline
 from rallypoint_sidecar.sharded.rounds import Found
 from rallypoint_sidecar.torch_keys import is_write_once, successors
 
-CACHE_BYTES = 8 * 1024 * 1024
-_ENTRY_OVERHEAD = 256
 MAX_READ_AHEAD = 127
+MAX_DEFERRED = 1024
 
-Stored = list[bytes | None]
-
-
-class WriteOnceCache:
-    """Shared by all key spaces. The oldest entry goes first, since ranks read their peers' keys in order."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[tuple[bytes, bytes], bytes] = OrderedDict()
-        self._size = 0
-        self.get = self._entries.get
-
-    def put(self, space: bytes, key: bytes, stored: bytes) -> None:
-        if (old := self._entries.pop((space, key), None)) is not None:
-            self._size -= _cost(key, old)
-        self._entries[space, key] = stored
-        self._size += _cost(key, stored)
-        while self._size > CACHE_BYTES:
-            (_, old_key), old = self._entries.popitem(last=False)
-            self._size -= _cost(old_key, old)
-
-    def clear(self, *_: object) -> None:
-        self._entries.clear()
-        self._size = 0
+# For each key, None if it is missing, else its value or, for a long one, a mark with its length.
+Stored: TypeAlias = list[bytes | None]
 
 
-def _cost(key: bytes, stored: bytes) -> int:
-    return _ENTRY_OVERHEAD + len(key) + len(stored)
+def is_mark(stored: bytes) -> bool:
+    return stored.startswith(BULK_MARK)
+
+
+def size_of(stored: bytes) -> int:
+    return int(stored[len(BULK_MARK) :]) if stored.startswith(BULK_MARK) else len(stored)
 
 
 def gather(count: int, done: Done[list[Any]]) -> Callable[[Any], None]:
@@ -69,9 +52,13 @@ def gather(count: int, done: Done[list[Any]]) -> Callable[[Any], None]:
 
 class Reader:
     def __init__(self, space: bytes, pipelines: Sequence[Pipeline], cache: WriteOnceCache) -> None:
-        self._space, self._pipelines, self._cache = space, pipelines, cache
+        self.values: dict[bytes, bytes] = {}
+        self._marks: dict[bytes, bytes] = {}
+        self._pipelines, self._cache = pipelines, cache
         self._keys_hash, self._bulk_hash = space + b"keys", space + b"bulk"
-        self._reading_ahead = False
+        # Local ranks want the same write-once keys, so while some are on their way, further reads stand back.
+        self._fetches = 0
+        self._deferred: list[Callable[[], None]] = []
 
     def by_shard(self, keys: Sequence[bytes]) -> dict[Pipeline, list[bytes]]:
         pipelines = self._pipelines
@@ -80,70 +67,40 @@ class Reader:
             groups.setdefault(pipelines[crc32(key) % len(pipelines)], []).append(key)
         return groups
 
-    def look_up(self, keys: Sequence[bytes], done: Done[Stored], read_ahead: bool = True) -> None:
-        """For each key, None if it is missing, else its value or, for a long one, a mark with its length."""
-        space, cached = self._space, self._cache.get
-        stored = [cached((space, key)) for key in keys]
+    def look_up(
+        self, keys: Sequence[bytes], done: Done[Stored], read_ahead: bool = True, patient: bool = True
+    ) -> None:
+        stored = list(map(self.values.get, keys))
+        if self._marks:
+            stored = [
+                self._marks.get(key) if value is None else value
+                for key, value in zip(keys, stored, strict=True)
+            ]
         if None not in stored:
             done(stored)
             return
-        groups = self.by_shard([key for key, value in zip(keys, stored, strict=True) if value is None])
-        fetched: dict[bytes, bytes | None] = {}
+        absent = [key for key, value in zip(keys, stored, strict=True) if value is None]
+        if patient and self._stands_back(absent[0]):
+            self._deferred.append(partial(self.look_up, keys, done, read_ahead, False))
+            return
 
-        def finish(results: object) -> None:
-            if isinstance(results, RequestError):
-                done(results)
+        def finish(found: Found | RequestError) -> None:
+            if isinstance(found, RequestError):
+                done(found)
                 return
-            if read_ahead and len(keys) == 1 and (value := cached((space, keys[0]))) is not None:
-                self._read_ahead(keys[0], size_of(value))
-            done([fetched.get(key, value) for key, value in zip(keys, stored, strict=True)])
+            if read_ahead and len(keys) == 1 and (keys[0] in self.values or keys[0] in self._marks):
+                self._read_ahead(
+                    self._keys_hash, self._uncached(successors(keys[0], MAX_READ_AHEAD)), MAX_INLINE
+                )
+            done([found[key] if value is None else value for key, value in zip(keys, stored, strict=True)])
 
-        collect = gather(len(groups), finish) if len(groups) > 1 else finish
-        for pipeline, wanted in groups.items():
-            pipeline.read(self._keys_hash, wanted, MAX_INLINE, partial(self._keep, wanted, fetched, collect))
+        self._fetch(self._keys_hash, absent, MAX_INLINE, finish)
 
-    def _keep(
-        self,
-        keys: list[bytes],
-        fetched: dict[bytes, bytes | None],
-        done: Done[None],
-        found: Found | RequestError,
-    ) -> None:
-        # Cache each shard's part as it comes: held back, it could outlive the notice that it is stale.
-        if isinstance(found, RequestError):
-            done(found)
-            return
-        for key in keys:
-            value = fetched[key] = found[key]
-            if value is not None and self._cache.get((self._space, key)) is None and is_write_once(key):
-                self._cache.put(self._space, key, value)
-        done(None)
+    def get(self, keys: Sequence[bytes], done: Done[Sequence[bytes]], patient: bool = True) -> None:
+        self.look_up(keys, partial(self._get_long_values, keys, done, patient))
 
-    def _read_ahead(self, key: bytes, size: int) -> None:
-        ahead = [
-            successor
-            for successor in successors(key, MAX_READ_AHEAD)
-            if self._cache.get((self._space, successor)) is None
-        ]
-        if self._reading_ahead or not ahead:
-            return
-        # A shard that refuses requests is left alone: nobody has asked for these keys yet.
-        groups = {pipeline: keys for pipeline, keys in self.by_shard(ahead).items() if not pipeline.refusal}
-        self._reading_ahead = bool(groups)
-        collect = gather(len(groups), self._finish_reading_ahead)
-        for pipeline, keys in groups.items():
-            pipeline.read(
-                self._keys_hash, keys, min(size, MAX_INLINE), partial(self._keep, keys, {}, collect)
-            )
-
-    def _finish_reading_ahead(self, _: object) -> None:
-        self._reading_ahead = False
-
-    def get(self, keys: Sequence[bytes], done: Done[Sequence[bytes]]) -> None:
-        self.look_up(keys, partial(self._fetch_long_values, keys, done))
-
-    def _fetch_long_values(
-        self, keys: Sequence[bytes], done: Done[Sequence[bytes]], stored: Stored | RequestError
+    def _get_long_values(
+        self, keys: Sequence[bytes], done: Done[Sequence[bytes]], patient: bool, stored: Stored | RequestError
     ) -> None:
         if isinstance(stored, RequestError):
             done(stored)
@@ -161,58 +118,83 @@ class Reader:
         if not sizes:
             done(values)
             return
-        bodies: dict[bytes, bytes | None] = {key: self._cache.get((self._bulk_hash, key)) for key in sizes}
-        absent = [key for key, body in bodies.items() if body is None]
-        if len(keys) == 1 and absent:
-            self._read_long_values_ahead(keys[0], total)
+        if patient and self._stands_back(next(iter(sizes))):
+            self._deferred.append(partial(self.get, keys, done, False))
+            return
 
-        def finish(results: object) -> None:
-            if isinstance(results, RequestError):
-                done(results)
-            elif None in bodies.values():  # one was shortened or deleted between our two reads
+        def finish(bodies: Found | RequestError) -> None:
+            if isinstance(bodies, RequestError):
+                done(bodies)
+            elif any(bodies[key] is None for key in sizes):  # shortened or deleted between the two steps
                 self._cache.clear()
                 self.get(keys, done)
             else:
-                done([bodies.get(key) or value for key, value in zip(keys, values, strict=False)])
+                done(
+                    [
+                        bodies[key] or b"" if key in sizes else value
+                        for key, value in zip(keys, values, strict=False)
+                    ]
+                )
 
-        if absent:
-            self._read_bodies(absent, max(sizes.values()), bodies, finish)
-        else:
-            finish(None)
-
-    def _read_bodies(
-        self, keys: list[bytes], size: int, bodies: dict[bytes, bytes | None], done: Done[Any]
-    ) -> None:
-        def keep(wanted: list[bytes], found: Found | RequestError) -> None:
-            if not isinstance(found, RequestError):
-                for key in wanted:
-                    body = bodies[key] = found[key]
-                    if body is not None and len(body) <= BYTES_PER_GET and is_write_once(key):
-                        self._cache.put(self._bulk_hash, key, body)
-            collect(found)
-
-        groups = self.by_shard(keys)
-        collect = gather(len(groups), done)
-        for pipeline, wanted in groups.items():
-            pipeline.read(self._bulk_hash, wanted, size, partial(keep, wanted))
+        if len(keys) == 1 and keys[0] in self._marks:
+            self._read_long_values_ahead(keys[0], total)
+        self._fetch(self._bulk_hash, list(sizes), max(sizes.values()), finish)
 
     def _read_long_values_ahead(self, key: bytes, size: int) -> None:
-        """Gloo's addresses grow with the world, so the window is bounded in bytes."""
-        cached = self._cache.get
+        """Gloo's addresses grow with the world, so this window is bounded in bytes."""
         ahead = [
             successor
             for successor in successors(key, min(MAX_READ_AHEAD, BYTES_PER_GET // max(size, 1)))
-            if is_mark(mark := cached((self._space, successor)) or b"")
-            and size_of(mark) <= 2 * size
-            and cached((self._bulk_hash, successor)) is None
+            if successor not in self.values and 0 < size_of(self._marks.get(successor, b"")) <= 2 * size
         ]
-        if ahead:
-            self._read_bodies(ahead, size, {}, nothing)
+        self._read_ahead(self._bulk_hash, ahead, size)
 
+    def _uncached(self, keys: list[bytes]) -> list[bytes]:
+        return [key for key in keys if key not in self.values and key not in self._marks]
 
-def is_mark(stored: bytes) -> bool:
-    return stored.startswith(BULK_MARK)
+    def _read_ahead(self, hash_name: bytes, keys: list[bytes], size: int) -> None:
+        # Nobody has asked for these keys yet, so a shard that is in trouble is left alone.
+        keys = [key for pipeline, some in self.by_shard(keys).items() if pipeline.connected for key in some]
+        if keys:
+            self._fetch(hash_name, keys, size, nothing)
 
+    def _stands_back(self, key: bytes) -> bool:
+        return self._fetches > 0 and len(self._deferred) < MAX_DEFERRED and is_write_once(key) is not None
 
-def size_of(stored: bytes) -> int:
-    return int(stored[len(BULK_MARK) :]) if stored.startswith(BULK_MARK) else len(stored)
+    def _fetch(self, hash_name: bytes, keys: list[bytes], size: int, done: Done[Found]) -> None:
+        if is_write_once(keys[0]):
+            self._fetches += 1
+            done = partial(self._fetched_write_once, done)
+        elif len(keys) == 1:
+            self._pipelines[crc32(keys[0]) % len(self._pipelines)].read(hash_name, keys, size, done)
+            return
+        groups = self.by_shard(keys)
+        everything: dict[bytes, bytes | None] = {}
+        collect = gather(
+            len(groups), lambda parts: done(parts if isinstance(parts, RequestError) else everything)
+        )
+
+        def keep(some: list[bytes], found: Found | RequestError) -> None:
+            # Cache each shard's part as it comes: held back, it could outlive the notice that it is stale.
+            if not isinstance(found, RequestError):
+                for key in some:
+                    value = everything[key] = found[key]
+                    if value is not None and key not in self.values and is_write_once(key):
+                        self._remember(hash_name, key, value)
+            collect(found)
+
+        for pipeline, some in groups.items():
+            pipeline.read(hash_name, some, size, partial(keep, some))
+
+    def _remember(self, hash_name: bytes, key: bytes, value: bytes) -> None:
+        if not is_mark(value):
+            self._cache.put(self.values, key, value)
+        elif hash_name == self._keys_hash:
+            self._cache.put(self._marks, key, value)
+
+    def _fetched_write_once(self, done: Done[Found], found: Found | RequestError) -> None:
+        self._fetches -= 1
+        done(found)
+        deferred, self._deferred = self._deferred, []
+        for retry in deferred:
+            retry()

@@ -8,10 +8,11 @@ from zlib import crc32
 
 from rallypoint_sidecar.engine import KEYS_PER_GET, NO_LANE, Cancel, Done, Waiter
 from rallypoint_sidecar.errors import RequestError
+from rallypoint_sidecar.sharded.cache import WriteOnceCache
 from rallypoint_sidecar.sharded.pipeline import Pipeline
-from rallypoint_sidecar.sharded.reads import Reader, Stored, WriteOnceCache, gather
+from rallypoint_sidecar.sharded.reads import Reader, Stored, gather
 from rallypoint_sidecar.sharded.rounds import Callback
-from rallypoint_sidecar.sharded.waits import ShardedWait, StandingWatch
+from rallypoint_sidecar.sharded.waits import Forecast, ShardedWait, StandingWatch
 from rallypoint_sidecar.torch_keys import NCCL_DUMP_SIGNAL, is_write_once
 
 
@@ -20,7 +21,8 @@ class ShardedSpace:
         self._prefix, self._pipelines, self._cache = prefix, pipelines, cache
         self._reader = Reader(prefix, pipelines, cache)
         self._dump_signal = StandingWatch(self._route(NCCL_DUMP_SIGNAL), prefix, NCCL_DUMP_SIGNAL)
-        self.get = self._reader.get
+        self._forecast = Forecast()
+        self.known = self._reader.values
 
     def _route(self, key: bytes) -> Pipeline:
         return self._pipelines[crc32(key) % len(self._pipelines)]
@@ -70,6 +72,9 @@ class ShardedSpace:
             done(desired if result == 1 else expected if result == 0 else result)
 
         self._change(b"swap", key, expected, desired, answer)
+
+    def get(self, keys: Sequence[bytes], done: Done[Sequence[bytes]]) -> None:
+        self._reader.get(keys, done)
 
     def delete(self, key: bytes, done: Done[int]) -> None:
         self._change(b"delete", key, b"", b"", done)
@@ -136,7 +141,7 @@ class ShardedSpace:
 
     def wait(self, keys: Sequence[bytes], waiter: Waiter) -> Cancel:
         wait = ShardedWait(self._prefix, self._route, self._reader, waiter)
-        wait.start(keys)
+        wait.start(keys, self._forecast)
         return wait.cancel
 
     def barrier(self, key: bytes, size: int, waiter: Waiter, counted: Done[object]) -> Cancel:

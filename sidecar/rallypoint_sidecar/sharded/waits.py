@@ -5,13 +5,25 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from rallypoint_sidecar import counters
-from rallypoint_sidecar.engine import KEYS_PER_GET, Done, Waiter
+from rallypoint_sidecar.engine import BYTES_PER_GET, KEYS_PER_GET, Done, Waiter
 from rallypoint_sidecar.errors import RequestError
 from rallypoint_sidecar.sharded.pipeline import Pipeline, Ticket
 from rallypoint_sidecar.sharded.reads import Reader, Stored, is_mark
 from rallypoint_sidecar.torch_keys import is_write_once
 
-MAX_PREFETCHED_KEYS = 128
+
+class Forecast:
+    """Whether waits have lately found their key missing. If so, reading first would waste a round trip."""
+
+    def __init__(self) -> None:
+        self._misses = 0
+
+    @property
+    def missing(self) -> bool:
+        return self._misses >= 2
+
+    def record(self, missing: bool) -> None:
+        self._misses = min(self._misses + 1, 4) if missing else max(self._misses - 1, 0)
 
 
 class ShardedWait:
@@ -25,10 +37,15 @@ class ShardedWait:
         # Write-once keys that are yet to be looked up, or looked up again once the tickets are woken.
         self._later: Sequence[bytes] = ()
         self._first_look = True
+        self._forecast: Forecast | None = None
         self._over = False
 
-    def start(self, keys: Sequence[bytes]) -> None:
-        if len(keys) <= KEYS_PER_GET or all(map(is_write_once, keys)):
+    def start(self, keys: Sequence[bytes], forecast: Forecast) -> None:
+        if len(keys) == 1 and not is_write_once(keys[0]):
+            self._forecast = forecast
+        if self._forecast and forecast.missing:
+            self._take_tickets(keys)
+        elif len(keys) <= KEYS_PER_GET or all(map(is_write_once, keys)):
             self._look_up(keys)
         else:
             self._take_tickets(keys)
@@ -71,8 +88,10 @@ class ShardedWait:
         elif self._later:
             self._look_up(self._later)
         else:
+            if self._forecast:
+                self._forecast.record(missing=False)
             values = [value for value in stored if value is not None and not is_mark(value)]
-            whole = self._first_look and len(values) == len(keys) <= MAX_PREFETCHED_KEYS
+            whole = self._first_look and len(values) == len(keys) and sum(map(len, values)) <= BYTES_PER_GET
             self._waiter.wake(values if whole else None)
 
     def _take_tickets(self, keys: Sequence[bytes]) -> None:
@@ -89,6 +108,8 @@ class ShardedWait:
 
     def _answered(self, answer: object) -> None:
         self._unanswered -= 1
+        if self._forecast:
+            self._forecast.record(missing=answer == 1)
         if isinstance(answer, RequestError):
             self._fail(answer)
         elif not self._unanswered and self._unwoken and not self._over:

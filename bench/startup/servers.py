@@ -1,0 +1,127 @@
+"""The two contestants, as real processes, and their CPU time."""
+
+import itertools
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from bench.startup.driver import Driver
+from rallypoint_hook.names import SOCKET
+from rallypoint_sidecar.shard.exporter import listen_overflows
+from support.processes import Services
+
+RANKS_PER_SIDECAR, MAX_SIDECARS = 8, 128
+_STOCK_SERVER = """
+import sys, torch.distributed as dist
+store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False, use_libuv=True)
+print(store.port, flush=True)
+sys.stdin.read()
+"""
+_runs = itertools.count()
+
+
+class Node(NamedTuple):
+    port: int
+    gateway: str | None = None
+
+
+class Store(NamedTuple):
+    nodes: list
+    # For each kind of server, the process ids of each one. A shard is Valkey and the process beside it,
+    # which on shard 0 runs the registrar.
+    servers: dict
+    sidecars: tuple = ()
+    shards: tuple = ()
+
+
+def cpu_seconds(pid):
+    return time.clock_gettime(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) would return
+
+
+@contextmanager
+def stock():
+    command = [sys.executable, "-c", _STOCK_SERVER]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        yield Store([Node(int(server.stdout.readline()))], {"stock": [[server.pid]]})
+        server.kill()
+
+
+@contextmanager
+def rallypoint(shard_count=4, sidecar_count=MAX_SIDECARS):
+    """Sidecars as a pod runs them: with the hook's gateway and the metrics port."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir="/dev/shm") as in_memory,
+        Services(folder) as services,
+    ):
+        shards = services.shards(shard_count)
+        hooks = [Path(in_memory, f"hook-{index}") for index in range(sidecar_count)]
+        sidecars = []
+        for index, hook in enumerate(hooks):
+            sidecars.append(services.sidecar(shards, "--hook-dir", hook, "--node", f"node-{index}"))
+            sidecars[max(0, index - 3)].ready()
+        nodes = [
+            Node(sidecar.ready().port, str(hook / SOCKET))
+            for sidecar, hook in zip(sidecars, hooks, strict=True)
+        ]
+        servers = {
+            "shard": [[process.pid for process in shard.tree()] for shard in shards],
+            "sidecar": [[sidecar.process.pid] for sidecar in sidecars],
+        }
+        yield Store(nodes, servers, tuple(sidecars), tuple(shards))
+
+
+def cpu_by_server(store):
+    return {kind: [sum(map(cpu_seconds, pids)) for pids in each] for kind, each in store.servers.items()}
+
+
+def _wait_until_quiet(store):
+    """The previous run's connections take a while to close."""
+    busy = None
+    while busy is None or busy > 0.01:
+        before = sum(map(sum, cpu_by_server(store).values()))
+        time.sleep(0.1)
+        busy = sum(map(sum, cpu_by_server(store).values())) - before
+
+
+def measure(store, workload_class, ranks, gap=0.0, count_connections=False):
+    workload = workload_class(ranks, next(_runs))
+    per_node = max(RANKS_PER_SIDECAR, -(-ranks // len(store.nodes)))
+    connecting = [workload.connect(rank, store.nodes[rank // per_node]) for rank in range(ranks)]
+    scripts = [workload.work(rank) for rank in range(ranks)]
+    with Driver(ranks) as driver:
+        if workload.measures_connecting:
+            scripts = list(map(_one_after_another, connecting, scripts))
+        else:
+            driver.run(connecting)
+        _wait_until_quiet(store)
+        before, overflows = cpu_by_server(store), listen_overflows()
+        began, driver_began = time.perf_counter(), time.process_time()
+        driver.run(scripts, gap)
+        result = {"wall": time.perf_counter() - began, "driver": time.process_time() - driver_began}
+        for kind, after in cpu_by_server(store).items():
+            spent = [end - start for start, end in zip(before[kind], after, strict=True)]
+            result |= {kind: max(spent), f"all {kind}s": sum(spent)}
+        result["busiest"] = max(result[kind] for kind in store.servers)
+        result["overflows"] = listen_overflows() - overflows
+        if count_connections:
+            result["connections"] = max(
+                _connections(pids[-1]) for each in store.servers.values() for pids in each
+            )
+    workload.verify()
+    return result
+
+
+def _one_after_another(first, second):
+    yield from first
+    yield from second
+
+
+def _connections(pid):
+    return sum(link.status == psutil.CONN_ESTABLISHED for link in psutil.Process(pid).net_connections("tcp"))
