@@ -5163,8 +5163,8 @@ spec:
                 properties:
                   shards: {maximum: 64, minimum: 1, type: integer, description: The number of shards. The default grows with
                       the number of ranks.}
-                  backlog: {default: 65535, description: The listen backlog that each shard asks for. The condition StoreTuned
-                      reports what the kernel granted., maximum: 2147483647, minimum: 128, type: integer}
+                  backlog: {default: 65535, description: The listen backlog that each shard asks for. StoreTuned reports what
+                      the kernel granted., maximum: 2147483647, minimum: 128, type: integer}
                   tuning:
                     default: Auto
                     description: Whether shard pods set the unsafe sysctls that a large backlog needs. Auto falls back where
@@ -5693,7 +5693,7 @@ spec:
                       items: {type: string}
         x-kubernetes-validations:
         - {rule: 'size(self.metadata.name) <= 63 && self.metadata.name.matches(''^[a-z]([-a-z0-9]*[a-z0-9])?$'')', message: 'metadata.name
-            must be at most 63 lower-case letters, digits and dashes, and start with a letter'}
+            must be at most 63 of a-z, 0-9 and -, and start with a letter'}
 
 
 ---
