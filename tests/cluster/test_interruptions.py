@@ -16,8 +16,7 @@ def test_job_is_created_suspended_resumed_and_suspended_again(job):
 
     job.change(suspend=True)
     job.wait(phase="Suspended")
-    job.wait_for_release()
-    assert not job.workers()
+    job.wait_for_release(workers_too=True)
 
     job.change(suspend=False)
     status = job.wait(phase="Running", attempt=1, restarts=0)
@@ -34,7 +33,7 @@ def test_queue_takes_a_running_job_back_and_admits_it_again(job, namespace):
 
     namespace.patch("Job", "queued-0", {"spec": {"suspend": True}})
     assert "gpus" in job.wait(phase="Pending", reason="Queued")["message"]
-    job.wait_for_release()
+    job.wait_for_release(workers_too=True)
     (held,) = job.children("Job")
     assert (held["metadata"]["uid"], held["spec"]["suspend"]) == (indexed["metadata"]["uid"], True)
 

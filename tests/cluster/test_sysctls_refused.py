@@ -45,8 +45,7 @@ def test_kubelet_forbids_them_and_auto_falls_back(own_cluster, job, namespace):
 @pytest.mark.starts(djob("required", PROGRAM, store={"tuning": "Required"}))
 def test_kubelet_forbids_them_and_required_fails(own_cluster, job):
     assert "kubelet" in job.wait(phase="Failed", reason="SysctlForbidden")["message"]
-    job.wait_for_release()
-    assert not job.workers()
+    job.wait_for_release(workers_too=True)
 
 
 @pytest.mark.starts(djob("off", PROGRAM, store={"tuning": "Off"}))

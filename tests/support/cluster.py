@@ -182,9 +182,9 @@ class Job:
         for pod in pods or self.workers():
             self.namespace.kubectl("exec", pod, "-c", container, "--", "touch", "/tmp/proceed")
 
-    def wait_for_release(self):
+    def wait_for_release(self, workers_too=False):
         def released():
-            return not self.children("StatefulSet") and not self.shard_uids()
+            return not (self.children("StatefulSet") or self.shard_uids() or (workers_too and self.workers()))
 
         eventually(released, lambda: f"the shards to go:\n{self.describe()}")
 
