@@ -18,17 +18,28 @@ if [ -n "${RALLYPOINT_HOOK_DIR-}" ]; then
 fi
 
 # Given a bare name such as sh or env, busybox would run its own program instead of the image's.
-case $1 in
-*/*) exec "$@" ;;
-esac
+locate() {
+    case $1 in
+    */*) rallypoint_program=$1 && return ;;
+    esac
+    local IFS=: folder
+    for folder in $PATH; do
+        rallypoint_program=${folder:-.}/$1
+        [ -f "$rallypoint_program" ] && [ -x "$rallypoint_program" ] && return
+    done
+    echo "rallypoint: $1: executable file not found in \$PATH" >&2
+    exit 127
+}
 set -f
-IFS=:
-for rallypoint_folder in $PATH; do
-    if [ -f "$rallypoint_folder/$1" ] && [ -x "$rallypoint_folder/$1" ]; then
-        rallypoint_program=$rallypoint_folder/$1
-        shift
-        exec "$rallypoint_program" "$@"
-    fi
-done
-echo "rallypoint: $1: executable file not found in \$PATH" >&2
-exit 127
+locate "$1"
+shift
+set -- "$rallypoint_program" "$@"
+
+# Kubernetes allows names such as my.dotted-name, which a shell drops.
+while IFS= read -r -d '' rallypoint_entry; do
+    case ${rallypoint_entry%%=*} in
+    [0-9]* | *[!A-Za-z0-9_]*) set -- "$rallypoint_entry" "$@" ;;
+    esac
+done </proc/$$/environ
+[ "$1" = "$rallypoint_program" ] || set -- "${0%/*}/busybox" env -- "$@"
+exec "$@"
