@@ -113,7 +113,8 @@ def test_a_long_wait_names_key_writer_and_waiter(tmp_path):
             0
         ]
     assert line == (
-        "rallypoint: rank 0 waits for key /default_pg/vocabulary\\x1b[2J, which rank 1 in node 1 should write"
+        "rallypoint: rank 0 waits for key /default_pg/0//vocabulary\\x1b[2J, "
+        "which rank 1 in node 1 should write"
     )
 
 

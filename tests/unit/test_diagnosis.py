@@ -266,6 +266,40 @@ def test_an_eviction_outranks_the_exits_that_it_caused():
     assert (failure["reason"], failure["pod"]) == ("Disrupted", "llama-0-2")
 
 
+def deleted(index, at):
+    return pod_record(pod(index, {}, deletionTimestamp=timestamp(T0 + at)))
+
+
+@pytest.mark.parametrize("error", ["KeyError: 'lr'", "DistStoreError: wait timeout"])
+@pytest.mark.parametrize("delay", [0, 3])
+@pytest.mark.parametrize("with_deaths", [True, False])
+def test_pods_that_are_deleted_after_a_failure_are_not_blamed(error, delay, with_deaths):
+    crashed = pod_record(
+        pod(2, {"containerStatuses": [container(terminated=ended(1, at=12, message=error))]})
+    )
+    deaths = [death(2, 12.1, "raised", error), death(0, 12.9 + delay, "vanished"), death(1, 16, "vanished")]
+    seen = after_init(deaths if with_deaths else [], [deleted(0, 12 + delay), crashed])
+    assert diagnosed(seen).failure["pod"] == "llama-0-2"
+
+
+def test_a_deletion_is_blamed_if_its_victim_ends_within_the_same_second():
+    victim = pod_record(pod(0, {"containerStatuses": [container(terminated=ended(1, at=12))]}))
+    deaths = [death(2, 12.1, "vanished"), death(0, 12.2, "raised", PEER_CLOSED)]
+    failure = diagnosed(after_init(deaths, [victim, deleted(2, 12)])).failure
+    assert (failure["reason"], failure["pod"]) == ("Disrupted", "llama-0-2")
+
+
+def test_the_kubelet_reports_its_eviction_only_after_the_exit_that_it_caused():
+    evicted = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
+    status = {
+        "conditions": [evicted | {"lastTransitionTime": timestamp(T0 + 14)}],
+        "containerStatuses": [container(terminated=ended(137, at=12))],
+    }
+    deaths = [death(2, 11.8, "vanished"), death(0, 11.9, "raised", PEER_CLOSED)]
+    failure = diagnosed(after_init(deaths, [VICTIM, pod_record(pod(2, status))])).failure
+    assert (failure["reason"], failure["pod"]) == ("Disrupted", "llama-0-2")
+
+
 def test_a_rank_that_finished_well_is_not_blamed_for_its_sibling():
     deaths = [death(4, 12, "exited", index=2), death(5, 13, "raised", "OSError: full", index=2)]
     assert diagnosed(after_init(deaths, [worker(2, failure=Exit(T0 + 14, 1))], procs=2)).failure["rank"] == 5

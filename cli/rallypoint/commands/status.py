@@ -6,12 +6,13 @@ import click
 from rich.console import Console
 from rich.live import Live
 
-from rallypoint.status.source import NotFoundError, Source, Target, UnreachableError
+from rallypoint.status.source import DISTRIBUTED_JOB, NotFoundError, Source, Target, UnreachableError
 from rallypoint.status.view import Job, one_line, overview
 from rallypoint_sidecar.errors import SetupError
 
 _POLL_SECONDS = 1.0
 _OUTAGE_SECONDS = 60.0
+_FIRST_POD_SECONDS = 20.0
 _UNWRAPPED = 4096
 
 
@@ -36,7 +37,7 @@ def command(
     statefulset/NAME, jobset/NAME and so on.
     """
     source, console = Source(kubeconfig, context, namespace), Console()
-    jobs: Sequence[Job] = source.read(target)
+    jobs: Sequence[Job] = _first_status(source, target, watch)
     updates = _updates(source, target, jobs) if watch else iter([jobs])
     if output == "json":
         for jobs in updates:
@@ -53,6 +54,18 @@ def command(
             if (lines := "\n".join(map(one_line, jobs))) != shown:
                 click.echo(shown := lines)
     return int(watch and any(job.get("phase") == "Failed" for job in jobs))
+
+
+def _first_status(source: Source, target: Target, watch: bool) -> Sequence[Job]:
+    """An injected workload has no status until its first pod exists, so a watch waits a little for that."""
+    deadline = time.monotonic() + (_FIRST_POD_SECONDS if watch and target.kind != DISTRIBUTED_JOB else 0)
+    while True:
+        try:
+            return source.read(target)
+        except NotFoundError:
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(_POLL_SECONDS)
 
 
 def _print(console: Console, jobs: Sequence[Job]) -> None:

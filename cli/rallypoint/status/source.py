@@ -97,7 +97,8 @@ class Source:
         if not found:
             raise NotFoundError(
                 f"no status for {plain(target.kind)}/{plain(target.name)} in namespace {self._namespace}: "
-                'it must exist, and its pods must carry the label rallypoint.dev/inject: "true"'
+                'it must exist and have pods with the label rallypoint.dev/inject: "true". '
+                "If it has no pods, look for FailedCreate Events"
             )
         return found
 

@@ -12,7 +12,7 @@ from typing import Any
 from rallypoint_operator.diagnosis.causes import exit_detail, happened
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import plain, timestamp
-from rallypoint_operator.diagnosis.workers import Cause, Exit
+from rallypoint_operator.diagnosis.workers import DELETED, Cause, Exit
 from rallypoint_sidecar.joining.roster import Death
 
 LOST_PEER = "LostPeer"
@@ -21,6 +21,8 @@ _LOST_PEER = re.compile(
     r"|(?:EOF: end of file|eof) \(this error originated|Timed out waiting \d+ms for (?:recv|send)"
     r"|Dist(?:Store|Network)Error|Rendezvous\w+Error|connectFullMesh failed"
 )
+# Kubernetes tells time to the second, and notes an exit a moment after it happened.
+_ROUNDING_SECONDS = 2
 _OF_PROCESSES = {LOST_PEER, *Cause}
 
 
@@ -67,18 +69,19 @@ def first_failure(seen: Observation) -> dict[str, Any] | None:
 
 def _suspects(seen: Observation, deaths: list[Death]) -> Iterator[_Suspect]:
     exits = {worker.roster_name: worker.failure for worker in seen.workers if worker.failure}
-    succeeded = {worker.roster_name for worker in seen.workers if worker.succeeded and not worker.failure}
+    innocent = {worker.roster_name for worker in seen.workers if worker.succeeded and not worker.failure}
+    innocent |= _cleared_away(exits, deaths)
     raised = {
         one["node"] for one in deaths if one["how"] == "raised" and not _LOST_PEER.search(one["detail"])
     }
-    accounted_for = set()
+    accounted_for = set(innocent)
     for death in deaths:
         node, ended = death["node"], exits.get(death["node"])
         # An orderly exit is a failure only if nothing else explains its worker's exit code.
-        if node in succeeded or (death["how"] == "exited" and (ended is None or node in raised)):
+        if node in innocent or (death["how"] == "exited" and (ended is None or node in raised)):
             continue
         accounted_for.add(node)
-        if ended and ended.cause is Cause.DISRUPTED and death["at"] > ended.at - 1:
+        if ended and ended.cause is Cause.DISRUPTED and death["at"] > ended.at - _ROUNDING_SECONDS:
             yield _Suspect(node, Exit(min(death["at"], ended.at), None, ended.cause, ended.last_words))
             continue
         if ended is None or ended.cause is Cause.DISRUPTED:
@@ -86,6 +89,24 @@ def _suspects(seen: Observation, deaths: list[Death]) -> Iterator[_Suspect]:
         words = plain(death["detail"]) if death["how"] == "raised" else ended.last_words
         yield _Suspect(node, Exit(death["at"], ended.code, ended.cause, words), death["rank"])
     yield from (_Suspect(node, ended) for node, ended in exits.items() if node not in accounted_for)
+
+
+def _cleared_away(exits: Mapping[str, Exit], deaths: list[Death]) -> set[str]:
+    """The nodes that were only stopped after a worker had failed, as a Job stops its other pods."""
+    own_exits = [ended.at for ended in exits.values() if ended.cause is not Cause.DISRUPTED]
+    if not own_exits:
+        return set()
+    failed_at, first_to_die = min(own_exits), min(deaths, key=lambda death: death["at"], default=None)
+    stopped = {
+        node
+        for node, ended in exits.items()
+        if ended.cause is Cause.DISRUPTED
+        and (ended.at > failed_at or (ended.at == failed_at and ended.last_words == DELETED))
+    }
+    # A pod's deletion may not have been reported yet, while the death of its ranks has.
+    suspect = {one["node"] for one in deaths if one["how"] == "raised" or one["at"] <= failed_at}
+    stopped |= {one["node"] for one in deaths} - suspect - exits.keys()
+    return stopped - ({first_to_die["node"]} if first_to_die else set())
 
 
 def better_informed(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from rallypoint_operator.diagnosis.text import epoch, plain, without_colours
-from rallypoint_operator.diagnosis.workers import Cause, Exit, Worker
+from rallypoint_operator.diagnosis.workers import DELETED, Cause, Exit, Worker
 from rallypoint_operator.names import ROLE_LABEL, SIDECAR_CONTAINER
 
 Json: TypeAlias = Mapping[str, Any]
@@ -78,13 +78,16 @@ def _failure(pod: Json, conditions: Mapping[str, Json]) -> Exit | None:
         exits.append(Exit(epoch(disruption["lastTransitionTime"]), None, Cause.DISRUPTED, plain(words)))
     if deadline := _time(metadata.get("deletionTimestamp")):
         deleted = deadline - (metadata.get("deletionGracePeriodSeconds") or 0)
-        exits.append(Exit(deleted, None, Cause.DISRUPTED, "deleted"))
+        exits.append(Exit(deleted, None, Cause.DISRUPTED, DELETED))
     helpers = _helpers(pod)
     for container in _containers(pod):
         if container["name"] not in helpers:
             ended = _state(container, "terminated") or _state(container, "terminated", "lastState")
             if ended and (ended.get("exitCode") or ended.get("reason") == "OOMKilled"):
                 exits.append(_container_exit(ended, metadata))
+    if disruption.get("status") == "True" and disruption.get("reason") == "TerminationByKubelet":
+        # The kubelet stops the containers first and sets the condition afterwards.
+        exits[0] = replace(exits[0], at=min(exit.at for exit in exits))
     if status.get("phase") == "Failed" and not exits:
         changes = [_time(condition.get("lastTransitionTime")) for condition in conditions.values()]
         at = max(filter(None, changes), default=epoch(metadata["creationTimestamp"]))

@@ -25,6 +25,10 @@ class Cause(StrEnum):
     NOT_IN_INIT = "NotInInit"
 
 
+DELETED = "deleted"
+"""The last words of a pod that was deleted, but neither evicted nor preempted."""
+
+
 @dataclass(frozen=True, slots=True)
 class Exit:
     """How a worker ended. As in a shell, signal N is code 128 + N. A pod that was taken away has no code."""
