@@ -4,15 +4,18 @@ from dataclasses import replace
 
 import pytest
 
+from rallypoint_operator.control.mirror import Mirror
 from rallypoint_operator.diagnosis.workers import Exit, Worker
 from rallypoint_operator.injection import placement
 from rallypoint_operator.injection.decide import LINGER_SECONDS, decide
 from rallypoint_operator.injection.scene import Member, Scene
 from rallypoint_operator.injection.workloads import READERS, Workload
 from rallypoint_operator.lifecycle.plan import Phase
+from rallypoint_operator.names import COMPONENT_LABEL, ROLE_LABEL
 from rallypoint_operator.observed import Observed, Pod, ShardSet
 from rallypoint_operator.spec.model import Store
 from rallypoint_operator.store_state import StoreReports
+from support.admissions import indexed_pod
 from support.injected import example
 
 T0 = 1_800_000_000
@@ -78,6 +81,18 @@ def test_pods_that_disagree_on_the_shards_are_told_and_a_new_count_replaces_the_
     assert [event.reason for event in mixed.events] == ["ShardCountMismatch"]
     assert mixed.store == "provide"
     assert plan([pod(0), pod(1)], T0 + 2, shards=[3, 3]).store == "release"
+
+
+def test_refusal_that_the_pods_own_job_met_is_the_reason_for_a_missing_pod():
+    mirror, body = Mirror(), indexed_pod(name="set-gpu-0-0", uid="child-job")
+    body["metadata"] |= {"namespace": "team", "uid": "pod", "resourceVersion": "1"}
+    body["metadata"]["labels"] = {COMPONENT_LABEL: "worker", ROLE_LABEL: "worker"}
+    key = mirror.note(body)
+    mirror.note_rejection({"involvedObject": {"uid": "child-job"}, "message": "exceeded quota"})
+    assert (
+        "not created yet (exceeded quota)"
+        in decide(Scene(TWO, {}, mirror.observed(key), {}, T0)).status["message"]
+    )
 
 
 def test_lost_data_is_reported():

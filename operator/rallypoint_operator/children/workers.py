@@ -7,7 +7,7 @@ from rallypoint_operator.children import store
 from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.children.sidecar import Ports, SidecarRequest, with_sidecar
 from rallypoint_operator.names import WORKER, Json
-from rallypoint_operator.spec.model import MAX_NODES, Role
+from rallypoint_operator.spec.model import MAX_NODES, JobSpec, Role
 from rallypoint_operator.spec.validation import DistributedJob
 
 SHM_PATH = "/dev/shm"
@@ -28,7 +28,14 @@ def store_request(job: DistributedJob, shards: int) -> store.StoreRequest:
     pull_secrets = [
         secret for role in job.spec.all_roles for secret in role.template["spec"].get("imagePullSecrets", ())
     ]
-    return store.StoreRequest(job.gang, job.spec.store, shards, job.spec.ranks, pull_secrets, _on_host(job))
+    priority = job.spec.all_roles[0].template["spec"].get("priorityClassName")
+    return store.StoreRequest(
+        job.gang, job.spec.store, shards, job.spec.ranks, pull_secrets, _on_host(job), priority
+    )
+
+
+def rpc_settings(spec: JobSpec) -> worker_env.Rpc:
+    return worker_env.Rpc(**spec.rpc.model_dump()) if spec.rpc else worker_env.Rpc()
 
 
 def queue_name(job: DistributedJob) -> str | None:
@@ -114,7 +121,7 @@ def _template(job: DistributedJob, role: Role, attempt: int, shards: int, instal
         master_addr=f"{_job_name(job, roles[0], attempt)}-0.{_subdomain(job)}",
         master_port=ports.master,
         connect=spec.connect,
-        rpc=worker_env.Rpc(**spec.rpc.model_dump()) if spec.rpc else worker_env.Rpc(),
+        rpc=rpc_settings(spec),
     )
     request = SidecarRequest(
         gang=job.gang,

@@ -14,7 +14,7 @@ from rallypoint_operator.control.cluster import ChildRejected, Cluster
 from rallypoint_operator.diagnosis.text import epoch, plain
 from rallypoint_operator.lifecycle.decide import decide
 from rallypoint_operator.lifecycle.pacing import write_interval
-from rallypoint_operator.lifecycle.plan import FINISHED, Facts, Plan, Rejection, RestartCause
+from rallypoint_operator.lifecycle.plan import FINISHED, Facts, Phase, Plan, Rejection, RestartCause
 from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
 from rallypoint_operator.observed import GangKey
@@ -50,9 +50,13 @@ class JobController:
             ):
                 self._metrics.forget(key[0], name)
         elif "phaseTime" in (status := reconciler.status):
-            restarts = {cause.value: 0 for cause in RestartCause} | status.get("restartsByCause", {})
-            self._metrics.record(key[0], name, status, restarts, epoch(status["phaseTime"]))
+            record_metrics(self._metrics, key[0], name, status)
         return delay
+
+
+def record_metrics(metrics: JobMetrics, namespace: str, name: str, status: Json) -> None:
+    restarts = {cause.value: 0 for cause in RestartCause} | status.get("restartsByCause", {})
+    metrics.record(namespace, name, status, restarts, epoch(status["phaseTime"]))
 
 
 class _Reconciler:
@@ -112,8 +116,11 @@ class _Reconciler:
             wait = self._written_at + write_interval(body.get("status", {}), plan.status) - time.monotonic()
             if wait > 0:
                 wake_after, plan = min(wake_after, wait), replace(plan, events=())
-            elif not await self._write_status(body, plan.status):
-                return 0
+            else:
+                # First, since the status ends the step that they belong to. Posting one twice is harmless.
+                await self._post_events(job, plan)
+                if not await self._write_status(body, plan.status):
+                    return 0
         await self._post_events(job, plan)
         await self._act(job, plan)
         return min(wake_after, self._retry_delay) if self._rejection else wake_after
@@ -131,9 +138,18 @@ class _Reconciler:
             self._deleted = True
             return True
         self.notice(body)
-        await self._cluster.refresh(self._job().gang)
+        if not self._is_at_rest():
+            await self._cluster.refresh(self._job().gang)
         self._resync_at = time.monotonic() + RESYNC_SECONDS * random.uniform(1, 2)
         return True
+
+    def _is_at_rest(self) -> bool:
+        """Long finished or suspended, and without shards. A cluster may keep thousands of these."""
+        job, phase = self._job(), self.status.get("phase")
+        if phase not in FINISHED and not (phase == Phase.SUSPENDED and job.spec.suspend):
+            return False
+        long_ago = time.time() - epoch(self.status["phaseTime"]) > RESYNC_SECONDS
+        return long_ago and self._cluster.observed(job.gang).shard_set is None
 
     async def _plan(self) -> tuple[Json, DistributedJob, Plan]:
         gang = self._job().gang

@@ -64,23 +64,18 @@ class Mirror:
             self._rejections[uid] = when, plain(event.get("message", "")), time.monotonic()
         return [key for key, entries in self._gangs.items() if uid in entries]
 
-    def rejection(self, uid: str) -> str | None:
-        """Why the API server last refused a pod of this owner."""
-        return self._rejections[uid][1] if uid in self._rejections else None
-
     def observed(self, key: GangKey) -> Observed:
         children = [entry.child for entry in self._gangs.get(key, {}).values()]
         pods = [child for child in children if isinstance(child, Pod)]
         present = [child for child in children if not child.gone and not isinstance(child, Pod)]
+        owners = {child.uid for child in present} | {pod.owner_uid for pod in pods}
         return Observed(
             jobs=[child for child in present if isinstance(child, WorkerJob)],
             workers=[pod for pod in pods if pod.component == names.WORKER],
             shard_set=next((child for child in present if isinstance(child, ShardSet)), None),
             shards=[pod for pod in pods if pod.component == names.SHARD],
             others=[child for child in present if type(child) is Child],
-            pod_rejections={
-                one.uid: self._rejections[one.uid][1] for one in present if one.uid in self._rejections
-            },
+            pod_rejections={uid: self._rejections[uid][1] for uid in owners if uid in self._rejections},
         )
 
     def sweep(self) -> None:

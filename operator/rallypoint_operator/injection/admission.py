@@ -6,6 +6,7 @@ import json
 from rallypoint_operator import names, worker_env
 from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.children.sidecar import Ports, SidecarRequest, with_sidecar
+from rallypoint_operator.children.workers import rpc_settings
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.injection.options import pod_options, shard_count, worker_containers
 from rallypoint_operator.injection.placement import VOLCANO_JOB, Refusal, place
@@ -63,8 +64,7 @@ def inject(pod: Json, namespace: str, installation: Installation) -> Json:
         ports=Ports.on_host(gang) if pod["spec"].get("hostNetwork") else Ports(),
         resources=options.sidecar.resources,
     )
-    rpc = worker_env.Rpc(**options.rpc.model_dump()) if options.rpc else worker_env.Rpc()
-    pod = with_sidecar(pod, request, installation, workers, worker_env.hook_variables(rpc))
+    pod = with_sidecar(pod, request, installation, workers, worker_env.hook_variables(rpc_settings(options)))
     for container in pod["spec"]["containers"]:
         if container["name"] in workers:
             # The API server has filled in its default by now, so with_sidecar's never applies.

@@ -12,9 +12,8 @@ from rallypoint_operator.children.store import StoreRequest, password_secret
 from rallypoint_operator.control import stores
 from rallypoint_operator.control.api import ApiError, Resource
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
-from rallypoint_operator.control.jobs import MAX_RETRY_SECONDS, RESYNC_SECONDS
+from rallypoint_operator.control.jobs import MAX_RETRY_SECONDS, RESYNC_SECONDS, record_metrics
 from rallypoint_operator.diagnosis import Event
-from rallypoint_operator.diagnosis.text import epoch
 from rallypoint_operator.diagnosis.workers import Cause
 from rallypoint_operator.injection.admission import is_labelled
 from rallypoint_operator.injection.decide import decide
@@ -23,7 +22,7 @@ from rallypoint_operator.injection.record import record_body, recorded_owner, re
 from rallypoint_operator.injection.scene import Member, Scene, active_pods, store_in_use
 from rallypoint_operator.injection.workloads import READERS, Workload
 from rallypoint_operator.lifecycle.pacing import write_interval
-from rallypoint_operator.lifecycle.plan import FINISHED, IDLE_SECONDS, Plan, Rejection, RestartCause
+from rallypoint_operator.lifecycle.plan import FINISHED, IDLE_SECONDS, Plan, Rejection
 from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
 from rallypoint_operator.observed import GangKey
@@ -70,8 +69,7 @@ class InjectionController:
             del self._gangs[key]
             self._metrics.forget(gang.namespace, gang.name)
         elif status:
-            restarts = {cause.value: 0 for cause in RestartCause} | status.get("restartsByCause", {})
-            self._metrics.record(gang.namespace, gang.name, status, restarts, epoch(status["phaseTime"]))
+            record_metrics(self._metrics, gang.namespace, gang.name, status)
         return delay
 
 
@@ -122,10 +120,7 @@ class _Reconciler:
 
         for uid in self.members.keys() - {pod.uid for pod in cluster.observed(self.gang).workers}:
             del self.members[uid]
-        problem = cluster.mirror.rejection(self._owner.uid)
-        scene = Scene(
-            workload, self.members, observed, self.status, time.time(), reports, self._rejection, problem
-        )
+        scene = Scene(workload, self.members, observed, self.status, time.time(), reports, self._rejection)
         plan = decide(scene)
         try:
             wake_after = await self._report(plan)

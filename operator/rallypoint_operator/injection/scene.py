@@ -49,11 +49,16 @@ class Scene:
     now: float
     reports: StoreReports = field(default_factory=StoreReports)
     rejection: Rejection | None = None
-    pod_problem: str | None = None
 
     @cached_property
     def active(self) -> list[Pod]:
         return active_pods(self.observed)
+
+    @property
+    def pod_problem(self) -> str | None:
+        """Why a pod's own Job or StatefulSet cannot create the others."""
+        rejections = self.observed.pod_rejections
+        return next((rejections[pod.owner_uid] for pod in self.active if pod.owner_uid in rejections), None)
 
     @cached_property
     def asking(self) -> list[Member]:
