@@ -54,7 +54,7 @@ class Pod(Child):
     ready: bool = False
     ended: bool = False
     finished_at: float | None = None
-    """When its last container exited."""
+    """When its last container exited, unless the kubelet evicted it."""
     removed_at: float | None = None
     """When it was deleted, evicted or preempted."""
     disrupted: bool = False
@@ -153,6 +153,8 @@ def _pod(body: Json, common: Json) -> Pod:
         removals.append(epoch(deadline) - metadata.get("deletionGracePeriodSeconds", 0))
     states = [container.get("state", {}) for container in status.get("containerStatuses", ())]
     exits = [state.get("terminated", {}).get("finishedAt") for state in states]
+    if disruption.get("reason") == "TerminationByKubelet":
+        exits = []  # it stopped the containers itself, and says so only afterwards
     # An injected pod's role and index are as the webhook found them.
     role, _, index = metadata.get("annotations", {}).get(names.NODE_ANNOTATION, "").rpartition("-")
     return Pod(

@@ -37,7 +37,8 @@ def sysctl_refusal(observed: Observed) -> str:
         if pod.sysctl_refusal:
             return f"the kubelet of node {pod.state.host} refuses the sysctls: {pod.sysctl_refusal}"
     rejection = observed.pod_rejections.get(observed.shard_set.uid, "") if observed.shard_set else ""
-    return f"admission refuses the sysctls: {rejection}" if "sysctl" in rejection.lower() else ""
+    why = rejection.rpartition(" is forbidden: ")[2]
+    return f"admission refuses the sysctls: {why}" if "sysctl" in why.lower() else ""
 
 
 def tuning_advice() -> str:

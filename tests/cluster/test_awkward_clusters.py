@@ -25,13 +25,21 @@ def simple(kind, name, api_version="v1", **fields):
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
 
 
+# The job's own password fills this, which must not stop it from getting the rest.
+ONE_SECRET = {"count/secrets": 1}
+
+
 def pod_quota(pods):
-    return simple("ResourceQuota", "quota", spec={"hard": {"pods": pods}})
+    return simple("ResourceQuota", "quota", spec={"hard": {"pods": pods, **ONE_SECRET}})
 
 
 def test_quota_rejects_a_child_and_then_the_pods(new_namespace, namespace):
     limited = new_namespace()
-    limited.apply(simple("ResourceQuota", "quota", spec={"hard": {"count/statefulsets.apps": 0, "pods": 0}}))
+    limited.apply(
+        simple(
+            "ResourceQuota", "quota", spec={"hard": {"count/statefulsets.apps": 0, "pods": 0, **ONE_SECRET}}
+        )
+    )
     eventually(lambda: "used" in limited.kubectl("get", "quota", "-o", "yaml").stdout, "the quota to count")
     limited.apply(djob("limited", "join()"))
     job = limited.job("limited")

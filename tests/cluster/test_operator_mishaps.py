@@ -89,6 +89,7 @@ def test_operator_is_killed_after_every_write(own_cluster, uninstalled, install,
     assert "count 1" in job.logs()[0]
     created = Counter(line for line in writes.read_text().splitlines() if line.startswith("POST"))
     assert max(created.values()) == 1
+    assert {"Restarting", "Succeeded"} <= {event["reason"] for event in job.events()}
     assert sorted(line.split()[-1] for line in created if "/jobs " in line) == ["survivor-0", "survivor-1"]
 
 

@@ -54,6 +54,7 @@ def test_command_always_fails_and_every_log_is_kept(job):
     assert "rank 1" in status["message"]
     assert "ValueError: no data" in status["message"]
     assert job.condition("Failed", status)["reason"] == "WorkerFailed"
+    assert [event["reason"] for event in job.events()].count("FirstFailure") == 2
     job.wait_for_release()
     assert [pod["status"]["phase"] for pod in job.children("Pod")] == ["Failed", "Failed"]
     survivor, culprit = job.logs()

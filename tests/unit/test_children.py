@@ -54,6 +54,11 @@ def test_scheduling_fields_survive_and_shards_are_spread():
     assert shard["topologySpreadConstraints"][0]["topologyKey"] == "kubernetes.io/hostname"
 
 
+def test_shards_are_as_hard_to_preempt_as_their_workers():
+    job = document(template=template(priorityClassName="urgent"))
+    assert pod_of(job, "StatefulSet")["spec"]["priorityClassName"] == "urgent"
+
+
 def test_network_policy_admits_the_gang_to_the_store_and_prometheus_only_to_metrics():
     (policy,) = children(document(), "NetworkPolicy", uid="1234")
     assert policy["spec"]["ingress"] == [

@@ -9,9 +9,9 @@ from rallypoint_operator.lifecycle.decide import decide
 from rallypoint_operator.lifecycle.endings import RUNNING_PODS_KEPT
 from rallypoint_operator.lifecycle.pacing import write_interval
 from rallypoint_operator.lifecycle.plan import Facts
-from rallypoint_operator.observed import Observed, Pod, ShardSet, WorkerJob
+from rallypoint_operator.observed import Observed, Pod, ShardSet, WorkerJob, record
 from rallypoint_operator.spec.validation import parse_job
-from rallypoint_operator.store_state import StoreReports
+from rallypoint_operator.store_state import StoreReports, sysctl_refusal
 from support.specs import document, role
 
 NOW = 1_000_000
@@ -33,7 +33,7 @@ def indexed_job(attempt=0, **fields):
 def pod(index, failure=None, **fields):
     name = f"job-0-{index}"
     state = Worker(name, role="worker", index=index, created=NOW - 90, started=NOW - 80, failure=failure)
-    fields = {"component": "worker", "name": name, "running": failure is None} | fields
+    fields = {"component": "worker", "name": name, "running": not failure, "ended": bool(failure)} | fields
     return Pod(kind="Pod", uid=name, attempt=0, owner_uid="job", state=state, **fields)
 
 
@@ -64,6 +64,36 @@ def test_victim_that_is_seen_before_the_preempted_pod_uses_up_no_restart():
     status = plan([pod(0, VICTIM), preempted], status=waiting, maxRestarts=0).status
     assert (status["attempt"], status["restarts"], status["firstFailure"]["pod"]) == (1, 0, "job-0-1")
     assert plan([pod(0, VICTIM), pod(1)], status=waiting, now=NOW + 10).status["restarts"] == 1
+
+
+def test_eviction_by_the_kubelet_uses_up_no_restart_although_it_is_reported_last():
+    labels = {"rallypoint.dev/component": "worker", "rallypoint.dev/role": "worker"}
+    metadata = {"name": "job-0-0", "uid": "0", "labels": labels, "creationTimestamp": timestamp(NOW - 90)}
+    exited = {"terminated": {"exitCode": 143, "finishedAt": timestamp(NOW - 2)}}
+    stopping = {"phase": "Running", "containerStatuses": [{"name": "main", "state": exited}]}
+    body = {"kind": "Pod", "metadata": metadata, "spec": {"nodeName": "node"}, "status": stopping}
+    waiting = plan([record(body)], maxRestarts=0).status
+    assert "completionTime" not in waiting
+
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
+    evicted = stopping | {
+        "phase": "Failed",
+        "conditions": [condition | {"lastTransitionTime": timestamp(NOW)}],
+    }
+    status = plan([record(body | {"status": evicted})], status=waiting, maxRestarts=0).status
+    assert status["restartsByCause"] == {"Disruption": 1}
+
+
+def test_name_of_a_pod_is_not_mistaken_for_a_refusal_of_sysctls():
+    child = {"kind": "StatefulSet", "name": "sysctl-store", "uid": "set", "component": "shard", "attempt": 0}
+    shard_set = ShardSet(**child, replicas=1, image="image", tuned=True)
+
+    def refusal(why):
+        message = f'pods "sysctl-store-0" is forbidden: {why}'
+        return sysctl_refusal(Observed(shard_set=shard_set, pod_rejections={"set": message}))
+
+    assert not refusal("exceeded quota")
+    assert refusal("violates PodSecurity: forbidden sysctls")
 
 
 def test_pod_that_is_drained_after_it_finished_ends_nothing():
@@ -140,6 +170,8 @@ def test_pods_that_only_appear_are_not_news_but_a_new_cause_is():
     assert write_interval(before, status(*[Cause.UNSCHEDULABLE] * 3)) == 60
     assert write_interval(before, status(*[Cause.UNSCHEDULABLE] * 4)) == 3
     assert write_interval(before, status(Cause.UNSCHEDULABLE, Cause.IMAGE_PULL)) == 3
+    pulling = status(Cause.IMAGE_PULL)
+    assert write_interval(pulling, status(Cause.IMAGE_PULL, Cause.IMAGE_PULL)) == 3
     assert write_interval(before, plan([pod(0, CRASH)], status=before, nodes=4).status) == 0
 
 

@@ -22,6 +22,8 @@ class StoreRequest:
     """Those of the workers, which often also open the registry that holds our image."""
     host_network: bool = False
     """Whether any worker uses the node's network."""
+    priority_class: str | None = None
+    """That of the workers. At a lower priority, the job's own pods could preempt its store."""
 
 
 def password_secret(gang: Gang, password: str) -> Json:
@@ -156,6 +158,7 @@ def _shard_template(request: StoreRequest, installation: Installation, tuned: bo
     }
     optional = {
         "imagePullSecrets": installation.with_pull_secrets(request.pull_secrets),
+        "priorityClassName": request.priority_class,
         "nodeSelector": options.node_selector,
         "tolerations": options.tolerations,
         "affinity": options.affinity,

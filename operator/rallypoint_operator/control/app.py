@@ -11,6 +11,7 @@ from typing import Any
 
 import aiohttp
 import kopf
+import yaml
 from kubernetes.aio import client, config
 from prometheus_client.core import Metric
 
@@ -19,6 +20,7 @@ from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.control.api import RESOURCES, Api, ApiError
 from rallypoint_operator.control.cluster import MIRRORED_KINDS, Cluster
 from rallypoint_operator.control.jobs import JobController
+from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.injection import record
 from rallypoint_operator.injection.controller import InjectionController
 from rallypoint_operator.metrics import JobMetrics
@@ -92,9 +94,9 @@ async def _configuration(kubeconfig: str | None) -> client.Configuration:
             await config.load_kube_config(kubeconfig, client_configuration=configuration)
         else:
             config.load_incluster_config(configuration)
-    except config.ConfigException as error:
+    except (config.ConfigException, yaml.YAMLError) as error:
         hint = "" if kubeconfig else " Outside a cluster, pass --kubeconfig."
-        raise SetupError(f"cannot find the cluster: {error}{hint}") from None
+        raise SetupError(f"cannot find the cluster: {plain(str(error))}{hint}") from None
     return configuration
 
 

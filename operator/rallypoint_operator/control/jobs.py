@@ -111,6 +111,8 @@ class _Reconciler:
                 return None
             body, job, plan = await self._plan()
 
+        # Events belong to this attempt, even if the plan ends it.
+        attempt = body.get("status", {}).get("attempt", 0)
         wake_after = min(plan.wake_after, self._resync_at - time.monotonic())
         if plan.status != body.get("status"):
             wait = self._written_at + write_interval(body.get("status", {}), plan.status) - time.monotonic()
@@ -118,10 +120,10 @@ class _Reconciler:
                 wake_after, plan = min(wake_after, wait), replace(plan, events=())
             else:
                 # First, since the status ends the step that they belong to. Posting one twice is harmless.
-                await self._post_events(job, plan)
+                await self._post_events(job, plan, attempt)
                 if not await self._write_status(body, plan.status):
                     return 0
-        await self._post_events(job, plan)
+        await self._post_events(job, plan, attempt)
         await self._act(job, plan)
         return min(wake_after, self._retry_delay) if self._rejection else wake_after
 
@@ -192,9 +194,9 @@ class _Reconciler:
             )
         return True
 
-    async def _post_events(self, job: DistributedJob, plan: Plan) -> None:
+    async def _post_events(self, job: DistributedJob, plan: Plan, attempt: int) -> None:
         for event in plan.events:
-            if (identity := f"{plan.status['attempt']}/{event.reason}") not in self._posted:
+            if (identity := f"{attempt}/{event.reason}") not in self._posted:
                 await self._cluster.post_event(job.gang, identity, event)
                 self._posted.add(identity)
 

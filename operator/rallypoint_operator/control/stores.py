@@ -32,7 +32,12 @@ def store_is_whole(cluster: Cluster, request: StoreRequest) -> bool:
 
 
 async def provide_password(cluster: Cluster, gang: Gang) -> None:
-    await cluster.create(gang, store.password_secret(gang, secrets.token_hex(32)))
+    try:
+        await cluster.create(gang, store.password_secret(gang, secrets.token_hex(32)))
+    except ChildRejected:
+        # A full quota answers before "already exists" can. Every other child is made after the password.
+        if not cluster.observed(gang).others:
+            raise
 
 
 async def provide_store(cluster: Cluster, request: StoreRequest) -> None:

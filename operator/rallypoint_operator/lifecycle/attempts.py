@@ -1,6 +1,8 @@
 """Follows a launched attempt: its phase and diagnosis, and whether and why it has ended."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from rallypoint_operator import worker_env
 from rallypoint_operator.conditions import Condition
@@ -14,7 +16,7 @@ from rallypoint_operator.names import Json
 from rallypoint_operator.observed import Pod
 from rallypoint_operator.store_state import store_ready, store_tuned
 
-# How long to wait for the worker at fault to be reported, when only its victims have been.
+# How long to wait for the worker at fault to be reported in full.
 CULPRIT_SECONDS = 5
 
 UNSTARTED = (
@@ -155,9 +157,7 @@ def _ending(facts: Facts, pods: list[Pod], diagnosis: Diagnosis) -> tuple[Restar
         return RestartCause.RENDEZVOUS_FAILED, diagnosis.verdict["message"]
     if deleted:
         return RestartCause.POD_LOST, "the workers' Job was deleted"
-    if not ended or (
-        first.get("reason") == LOST_PEER and 0 <= facts.now - epoch(first["time"]) < CULPRIT_SECONDS
-    ):
+    if not ended or _awaits_culprit(first, pods, facts.now):
         return None
     if first:
         lost_pod = first["reason"] == Cause.DISRUPTED
@@ -165,6 +165,15 @@ def _ending(facts: Facts, pods: list[Pod], diagnosis: Diagnosis) -> tuple[Restar
     if interrupted:
         return RestartCause.POD_LOST, f"pod {interrupted[0].name} was deleted"
     return RestartCause.WORKER_FAILED, gave_up[0]
+
+
+def _awaits_culprit(first: Mapping[str, Any], pods: list[Pod], now: float) -> bool:
+    """Victims are often reported first, and only a pod that has ended shows an eviction by its kubelet."""
+    unexplained = first.get("reason") == LOST_PEER or any(
+        pod.name == first.get("pod") and not (pod.ended or pod.gone or _interrupted(pod)) for pod in pods
+    )
+    failures = [pod.state.failure.at for pod in pods if pod.state.failure and not _done(pod)]
+    return unexplained and bool(failures) and abs(now - min(failures)) < CULPRIT_SECONDS
 
 
 def _end_attempt(facts: Facts, cause: RestartCause, why: str) -> Plan:

@@ -6,6 +6,7 @@ from rallypoint_operator.names import Json
 NEWS_SECONDS = 3
 COUNTS_SECONDS = 60
 _PASSING = {Cause.NOT_SCHEDULED, Cause.STARTING}
+_ORDINARY = {Cause.NO_POD, Cause.STORE_UNREACHABLE, Cause.NOT_IN_INIT}
 
 
 def write_interval(before: Json, after: Json) -> float:
@@ -15,7 +16,8 @@ def write_interval(before: Json, after: Json) -> float:
     # Kubernetes creates a large job's pods over minutes, and all that changes meanwhile is how many exist.
     counts = {"message": None, "missing": None}
     same_story = _causes(before) == _causes(after) and before | counts == after | counts
-    return COUNTS_SECONDS if same_story and Cause.NO_POD in _causes(after) else NEWS_SECONDS
+    creating = Cause.NO_POD in _causes(after) and after["reason"] != "Rejected"
+    return COUNTS_SECONDS if same_story and creating else NEWS_SECONDS
 
 
 def _milestones(status: Json) -> object:
@@ -25,5 +27,12 @@ def _milestones(status: Json) -> object:
     ]
 
 
-def _causes(status: Json) -> set[str]:
-    return {group["cause"] for group in status.get("missing", ())} - _PASSING
+def _causes(status: Json) -> dict[str, object]:
+    """What is news about each cause: all of a fault, the scheduler's reason, or only that it exists."""
+    news: dict[str, object] = {}
+    for group in status.get("missing", ()):
+        if (cause := group["cause"]) == Cause.UNSCHEDULABLE:
+            news[cause] = group["message"].partition(cause)[2]
+        elif cause not in _PASSING:
+            news[cause] = None if cause in _ORDINARY else group
+    return news
