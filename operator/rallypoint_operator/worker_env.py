@@ -2,7 +2,8 @@
 
 A pod learns its index only when it starts, and Kubernetes can substitute but not add. So a variable that is
 the index plus an offset is listed in RALLYPOINT_OFFSETS, and is computed by the start script or, in a
-container with no `command`, by the hook.
+container with no `command`, by the hook. Kubernetes never knows it, so the container's own `env` cannot refer
+to it.
 """
 
 import os

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import socket
 import time
 from typing import Any, Callable, NamedTuple
 
 from . import names
 from .launchers import UNCAPTURED, Launcher
-from .master import Master, is_served
+from .master import Master, is_served, names_loopback
 
 _MODES = ("auto", "always", "never")
 _hosted_ports: set[int] = set()
@@ -75,7 +76,8 @@ def decide(wanted: Wanted, deadline: float) -> Captured | str:
     if wanted.member and wanted.member[1] == 0:
         _hosted_ports.add(wanted.port)
     if wanted.launcher and master and master.adopted:
-        wanted.launcher.exports.update({names.ADOPTED_ADDR: master.host})
+        name = socket.gethostname() if names_loopback(master.host) else master.host
+        wanted.launcher.exports[names.ADOPTED_ADDR] = name
     place = {"launch": launch, "scope": scope, "port": wanted.port, "standing": standing}
     return Captured(reason, {**place, **_request(wanted)}, moot)
 

@@ -72,7 +72,7 @@ class Master:
         started = time.monotonic()
         while host != self.host:
             theirs = addresses_of(host)
-            if any(map(is_local, theirs)) or _is_own_name(host):
+            if any(map(is_local, theirs)) or (not theirs and _is_own_name(host)):
                 return self._is_here()
             ours = addresses_of(self.host)
             # If the master's name is still unknown by then, its pod is gone or yet to come, and not `host`.
@@ -86,10 +86,9 @@ class Master:
         """Pods of one workload may each have adopted another master. Its address keeps them apart."""
         if not self.adopted:
             return ""
-        own = _is_own_name(self.host) or names_loopback(self.host)
-        addresses = addresses_of(socket.gethostname() if own else self.host)
-        if own and all(map(is_loopback, addresses)):
-            addresses = addresses_of(self.host)
+        addresses = addresses_of(self.host)
+        if (_is_own_name(self.host) or names_loopback(self.host)) and all(map(is_loopback, addresses)):
+            addresses = addresses_of(socket.gethostname())
         return min(addresses, key=lambda address: (":" in address, address), default=self.host)
 
     def _is_here(self) -> bool:

@@ -10,36 +10,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _WATCHED = ("torch.distributed", "torch.distributed.rpc", "torch.distributed.launcher.api")
-
-
-def from_python_path() -> None:
-    """Called by our sitecustomize, which hides the user's own: so run that one too."""
-    start()
-    ours = sys.modules.pop("sitecustomize")
-    places = [(index, path) for index, path in enumerate(sys.path) if os.path.abspath(path) == FOLDER]
-    for _, path in places:
-        sys.path.remove(path)
-    try:
-        __import__("sitecustomize")
-    except ImportError as error:
-        if error.name != "sitecustomize":
-            raise
-    finally:
-        sys.modules.setdefault("sitecustomize", ours)
-        for index, path in places:
-            sys.path.insert(index, path)
 
 
 def start() -> None:
     environ = os.environ
     if names.HOOK_DIR not in environ or any(isinstance(finder, _Watcher) for finder in sys.meta_path):
         return
-    # Launchers and programs overwrite these, so keep what the first Python was given.
+    # Launchers and programs overwrite these, so keep what the first Python was given, even if nothing.
     for ours, theirs in (names.ADOPTED_ADDR, "MASTER_ADDR"), (names.MASTER_PORT, "MASTER_PORT"):
-        if given := environ.get(theirs) or environ.get("PET_" + theirs):
-            environ.setdefault(ours, given)
+        environ.setdefault(ours, environ.get(theirs) or environ.get("PET_" + theirs, ""))
     sys.meta_path.insert(0, _Watcher())
     node = environ.get(names.NODE, "")
     announcer = _socket.socket(_socket.AF_UNIX)

@@ -102,7 +102,9 @@ def _understand(arguments: dict[str, Any], caller: FrameType) -> capture.Wanted 
         seconds = timeout if isinstance(timeout, float) else timeout.total_seconds()
     except (KeyError, TypeError, AttributeError):
         return None
-    if not isinstance(host, str) or arguments.get("master_listen_fd") is not None:
+    # Clients on the job's port are always captured, so its host must be too, even with a socket of its own.
+    own_socket = arguments.pop("master_listen_fd", None) is not None
+    if not isinstance(host, str) or (own_socket and str(port) != os.environ.get(names.MASTER_PORT)):
         return None
     member, dynamic = _purpose(caller)
     workers = max(world, 0) if arguments.get("wait_for_workers", True) and not dynamic else 0

@@ -161,3 +161,17 @@ def test_the_override_forces_either_choice_and_refuses_other_words(new_job, rank
     )
     with pytest.raises(Raised, match="RALLYPOINT_CAPTURE is 'yes', but must be one of auto, always, never"):
         rank_of(job, 0, RALLYPOINT_CAPTURE="yes").do("init()")
+
+
+def test_a_master_address_that_a_program_sets_is_not_adopted_by_its_children(hook_dir):
+    """Lightning starts its other ranks like this, and their parent's store stays with PyTorch."""
+    child = [PYTHON, "-c", "from rallypoint_hook.master import Master; print(Master.find())"]
+    start = f"__import__('subprocess').check_output(['env', 'MASTER_ADDR=pod0', *{child}], text=True)"
+    assert evaluate(start, hooked_environment(hook_dir)) == "None\n"
+
+
+def test_a_python_too_old_for_the_hook_still_runs_the_users_sitecustomize(hook_dir, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('mine')\n")
+    code = f"import sys; sys.version_info = (3, 7); import sitecustomize; print({HOOKED})"
+    environment = hooked_environment(hook_dir, PYTHONPATH=str(tmp_path))
+    assert subprocess.check_output([PYTHON, "-S", "-c", code], env=environment, text=True) == "mine\nFalse\n"

@@ -225,3 +225,14 @@ def test_restarts_under_static_launchers(new_job, rank_of):
     together(ranks, "store = lazy_init()")
     ranks[0].kill()
     assert [worker(0).do(start), ranks[1].do("store.add('visits', 1)")] == [1, 2]
+
+
+@pytest.mark.needs_torch(2, 2)
+def test_a_host_that_brings_its_own_socket_on_the_jobs_port_meets_its_clients(new_job, rank_of):
+    job = new_job()
+    address = "127.0.0.1", job.gang.master_port
+    rank_of(job, 0).do(
+        f"import socket; fd = socket.create_server({address}).detach(); "
+        f"host = dist.TCPStore(*{address}, is_master=True, master_listen_fd=fd); host.set('k', 'v')"
+    )
+    assert rank_of(job, 1).do(f"{DIRECT}; direct.get('k')") == "v"

@@ -162,6 +162,11 @@ def test_each_shard_has_keys_and_one_connection_for_each_node(new_job, rank_of, 
     for shard in job.shards:
         assert shard.metric("shard_open_connections") == 2
         assert job.stored_spaces([shard])
-    # Before 2.3, Gloo has no multi-get to turn on.
+    # The Gloo of 2.7 and earlier has no variable that turns multi-get on.
     gets = sum(sidecar.metric("sidecar_requests_total", op="get") for sidecar in job.sidecars.values())
-    assert gets == 0 or torch_release() < (2, 3)
+    assert gets == 0 or torch_release() <= (2, 7)
+
+
+@pytest.mark.needs_torch(2, 7)
+def test_an_async_checkpoint_in_a_world_of_one(new_job):
+    assert counted(new_job(1).run("python $PROGRAMS/saves_alone.py")) == everyone(1)

@@ -59,13 +59,14 @@ def test_the_first_pod_may_call_itself_localhost_and_the_others_may_name_it_befo
 @pytest.mark.old_torch
 def test_injected_pods_take_the_master_from_their_launchers_flags(pod_job):
     job = pod_job()
-    command = "torchrun --nnodes 2 --node_rank {} --master_addr {} --master_port 23456 $PROGRAMS/count.py"
+    command = "torchrun --nnodes 2 --node_rank {} --master_addr {} --master_port 23456 "
+    command += "$PROGRAMS/count.py env:// tcp://pod0:23457"
     nodes = [
         job.start(i, command.format(i, name), injected(job, i))
         for i, name in enumerate(["localhost", "pod0"])
     ]
-    assert counts(succeed(nodes)) == ["2", "2"]
-    assert job.roster()["joins"][0]["nodes"]["count"] == 2
+    assert counts(succeed(nodes)) == ["2"] * 4
+    assert [join["nodes"]["count"] for join in job.roster()["joins"]] == [2, 2]
 
 
 def test_injected_pods_adopt_master_addr_and_stay_apart_if_each_names_itself(pod_job):
@@ -99,3 +100,13 @@ def test_a_mix_of_ipv4_and_ipv6_is_found_at_the_join(pods, pod_job):
     job.start_all("python $PROGRAMS/count.py", WORLD_SIZE="3")
     job.await_roster(lambda roster: roster["findings"], "a finding")
     assert "node-1 is fd77::2 and node-0 is 10.77.0.1" in findings(job)["mixed_ip_families"]["detail"]
+
+
+def test_a_namesake_elsewhere_is_not_this_pod_and_a_services_address_is_the_same_for_all(pods, pod_job):
+    job = pod_job()
+    pods.resolve({"pod0": pods.addresses[0], "pod0.other": "10.77.0.8", "pod0.service": "10.77.0.9"})
+    code = (
+        "from rallypoint_hook.master import Master; "
+        "print(Master('pod0', False).is_named_by('pod0.other', 0), Master('pod0.service', True).scope())"
+    )
+    assert succeed([job.start(0, ["python", "-c", code])]) == "False 10.77.0.9\n"

@@ -7,14 +7,6 @@ from rallypoint_hook import names
 
 BUSYBOX = Path("/usr/bin/busybox")
 _PYTHONS = [f"python3.{minor}{threading}" for minor in range(8, 20) for threading in ("", "t")]
-_SITECUSTOMIZE = """\
-import sys
-
-if sys.version_info >= (3, 8):
-    from rallypoint_hook import startup
-
-    startup.from_python_path()
-"""
 _PTH = (
     "import os, site, sys; "
     f"sys.path.insert(0, os.path.join(os.path.dirname(site.USER_BASE), {names.PYTHON_PATH!r})); "
@@ -29,7 +21,7 @@ def deliver(folder: Path) -> None:
         for source in resources.files("rallypoint_hook").iterdir()
         if source.name.endswith(".py")
     }
-    files[python / "sitecustomize.py"] = _SITECUSTOMIZE.encode()
+    files[python / "sitecustomize.py"] = files.pop(python / "rallypoint_hook" / "site_entry.py")
     for version in _PYTHONS:
         files[folder / names.USER_BASE / "lib" / version / "site-packages" / "rallypoint.pth"] = _PTH.encode()
     files[folder / names.START_SCRIPT] = (
