@@ -1,11 +1,10 @@
-"""PyTorch's TCPStore wire format, with no I/O: bytes in, requests out, and the encoding of replies.
+"""PyTorch's TCPStore wire format, with no I/O: bytes in, requests out.
 
 A request is an opcode byte and its arguments, with no frame length, so the reader must know every opcode.
 It takes any split of the input in linear time, and holds only bytes that arrived, never a claimed length.
 """
 
 import struct
-from collections.abc import Sequence
 from typing import Any, Final, TypeAlias
 
 from rallypoint_sidecar.errors import ProtocolError
@@ -47,10 +46,6 @@ MAX_VALUE: Final = 8 * 1024 * 1024
 MAX_KEYS: Final = 131072
 MAX_KEY_LIST: Final = 16 * 1024 * 1024
 
-READY: Final = b"\x00"
-MISSING: Final = b"\x01"
-CANCELLED: Final = b"\x01"
-
 # The opcode, then the arguments in wire order.
 Request: TypeAlias = tuple[Any, ...]
 
@@ -58,14 +53,6 @@ _unpack_length = struct.Struct("<Q").unpack_from
 _unpack_integer = struct.Struct("<q").unpack_from
 encode_integer = struct.Struct("<q").pack
 _WAIT_FOR_ONE: Final = bytes([WAIT]) + encode_integer(1)
-
-
-def encode_strings(values: Sequence[bytes]) -> list[bytes]:
-    """Pieces to write in order. The values are not copied."""
-    pieces: list[bytes] = []
-    for value in values:
-        pieces += (encode_integer(len(value)), value)
-    return pieces
 
 
 def lone_read(data: bytes) -> bytes | None:

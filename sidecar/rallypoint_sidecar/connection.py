@@ -35,7 +35,7 @@ class Connection(asyncio.Protocol):
         self._port, self._server, self._activity = port, port.server, port.server.activity
         self._reader = RequestReader()
         self.session = Session(self, port.space, self._activity)
-        self.last_read = 0
+        self.bytes_read = 0
         self._line_bytes = 0
         self._reading = True
         self._at_rest = False
@@ -67,7 +67,8 @@ class Connection(asyncio.Protocol):
     def _read_requests(self, data: bytes) -> None:
         self._at_rest = False
         session, activity = self.session, self._activity
-        self.last_read = activity.reads = activity.reads + 1
+        activity.reads += 1
+        self.bytes_read += len(data)
         self._line_bytes += len(data)
         requests: list[Request] = []
         try:
@@ -85,7 +86,7 @@ class Connection(asyncio.Protocol):
                 self._port.mark_used()
             if self._reader.old_dialect:
                 # It has no CANCEL_WAIT: a further request is the only sign that it gave up waiting.
-                session.time_out_wait()
+                session.forget_waits()
             session.line.extend(requests)
         session.serve()
         if session.line and session.line[-1][0] == codec.CANCEL_WAIT:
@@ -149,7 +150,7 @@ class Connection(asyncio.Protocol):
                 self._server.large_requests.release(self)
         if not self._input_ended:
             self._at_rest = session.at_rest and self._port.used and self._reader.between_current_requests
-            reading = admitted and self._line_bytes <= MAX_LINE_BYTES
+            reading = admitted and (self._line_bytes <= MAX_LINE_BYTES or session.may_be_cancelled)
             if reading != self._reading and not self._transport.is_closing():
                 self._reading = reading
                 (self._transport.resume_reading if reading else self._transport.pause_reading)()

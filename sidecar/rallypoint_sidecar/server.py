@@ -87,7 +87,8 @@ class StoreServer:
         while ticks < _MAX_DRAIN_TICKS:
             reads = self.activity.reads
             await asyncio.sleep(_DRAIN_TICK)
-            if reads == self.activity.reads and not any(c.session.writing for c in self.connections):
+            unread = reads != self.activity.reads or self.large_requests.crowded
+            if not unread and not any(connection.session.writing for connection in self.connections):
                 break
             ticks += self._engine.unready is None
         for port in list(self.ports):

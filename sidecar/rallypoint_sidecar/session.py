@@ -11,9 +11,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from rallypoint_sidecar import codec
+from rallypoint_sidecar import codec, replies
 from rallypoint_sidecar.activity import Activity
-from rallypoint_sidecar.codec import Request, encode_integer, encode_strings
+from rallypoint_sidecar.codec import Request, encode_integer
 from rallypoint_sidecar.engine import KEYS_PER_GET, NO_LANE, Cancel, KeySpace, nothing
 from rallypoint_sidecar.errors import RequestError
 
@@ -93,7 +93,7 @@ class Session:
         if data[0] == codec.GET:
             return encode_integer(len(value)) + value
         self._activity.waits[0] += 1
-        return codec.READY
+        return replies.READY
 
     @property
     def writing(self) -> bool:
@@ -189,7 +189,7 @@ class Session:
         keys = [request[1]] if request[0] == codec.GET else request[1]
         prefetched, self._prefetched = self._prefetched, None
         if prefetched and prefetched[0] == keys:
-            self._client.send(encode_strings(prefetched[1]))
+            self._client.send(replies.strings(prefetched[1]))
         elif keys and not self._abandoned:
             self._unsent_keys = keys
             self._space.get(keys[:KEYS_PER_GET], self._expect(self._encode_values))
@@ -199,31 +199,31 @@ class Session:
         if len(values) < len(self._unsent_keys):
             self.line.appendleft((codec.MULTI_GET, self._unsent_keys[len(values) :]))
         self._unsent_keys = ()
-        return encode_strings(values)
+        return replies.strings(values)
 
     def _add(self, request: Request) -> None:
-        self._space.add(request[1], request[2], self._expect(_integer))
+        self._space.add(request[1], request[2], self._expect(replies.integer))
 
     def _compare_set(self, request: Request) -> None:
-        self._space.compare_set(request[1], request[2], request[3], self._expect(_string))
+        self._space.compare_set(request[1], request[2], request[3], self._expect(replies.string))
 
     def _check(self, request: Request) -> None:
-        self._space.check(request[1], self._expect(_presence))
+        self._space.check(request[1], self._expect(replies.presence))
 
     def _delete(self, request: Request) -> None:
-        self._space.delete(request[1], self._expect(_integer))
+        self._space.delete(request[1], self._expect(replies.integer))
 
     def _pop(self, request: Request) -> None:
-        self._space.pop(request[1], self._expect(_popped))
+        self._space.pop(request[1], self._expect(replies.popped))
 
     def _queue_length(self, request: Request) -> None:
-        self._space.queue_length(request[1], self._expect(_integer))
+        self._space.queue_length(request[1], self._expect(replies.integer))
 
     def _count_keys(self, request: Request) -> None:
-        self._space.count_keys(self._expect(_integer))
+        self._space.count_keys(self._expect(replies.integer))
 
     def _list_keys(self, request: Request) -> None:
-        self._space.list_keys(self._expect(_key_list))
+        self._space.list_keys(self._expect(replies.key_list))
 
     def _ping(self, request: Request) -> None:
         self._prefetched = None
@@ -262,7 +262,7 @@ class Session:
         self._end_wait(wait)
         if values is not None:
             self._prefetched = (wait.keys, values)
-        self._client.send((codec.READY,))
+        self._client.send((replies.READY,))
         self.serve()
 
     def _end_wait(self, wait: Wait) -> None:
@@ -285,48 +285,40 @@ class Session:
             self._activity.errors["store"] += 1
             self.drop_wait()
 
+    def forget_waits(self) -> None:
+        self.time_out_wait()
+        for request in [request for request in self.line if request[0] == codec.WAIT]:
+            self.line.remove(request)
+
+    @property
+    def may_be_cancelled(self) -> bool:
+        """Whether the line ends in a wait that nothing but a CANCEL_WAIT should follow."""
+        line = self.line
+        return (
+            bool(line) and line[-1][0] in (codec.WAIT, codec.BARRIER) and sum(map(expects_reply, line)) == 1
+        )
+
     def _cancel_wait(self, request: Request) -> None:
         self.time_out_wait()
-        self._client.send((codec.CANCELLED,))
+        self._client.send((replies.CANCELLED,))
 
     def cancel_out_of_turn(self) -> None:
         """Answer a CANCEL_WAIT that is stuck at the end of the line, unless another reply is due first."""
         line = self.line
-        replies = [request for request in line if request[0] not in _SILENT]
-        ops = [request[0] for request in replies]
+        due = [request for request in line if request[0] not in _SILENT]
+        ops = [request[0] for request in due]
         if not line or line[-1][0] != codec.CANCEL_WAIT or (self._awaiting and not self.wait):
             return
         if ops in ([codec.WAIT, codec.CANCEL_WAIT], [codec.BARRIER, codec.CANCEL_WAIT]):
-            position = line.index(replies[0])
+            position = line.index(due[0])
             del line[position]
             if ops[0] == codec.BARRIER:
-                line.insert(position, (_ARRIVAL, *replies[0][1:]))
+                line.insert(position, (_ARRIVAL, *due[0][1:]))
             self._activity.errors["store"] += 1
         elif len(ops) > 1:
             return
         self._cancel_wait(line.pop())
         self.serve()
-
-
-def _integer(number: int) -> Sequence[bytes]:
-    return (encode_integer(number),)
-
-
-def _string(value: bytes) -> Sequence[bytes]:
-    return encode_strings((value,))
-
-
-def _presence(present: bool) -> Sequence[bytes]:
-    return (codec.READY if present else codec.MISSING,)
-
-
-def _popped(result: tuple[int, bytes]) -> Sequence[bytes]:
-    length, item = result
-    return (encode_integer(length), *(_string(item) if length else ()))
-
-
-def _key_list(keys: Sequence[bytes]) -> Sequence[bytes]:
-    return (b"".join([encode_integer(len(keys)), *encode_strings(keys)]),)
 
 
 _HANDLERS: dict[int, Callable[[Session, Request], None]] = {

@@ -157,3 +157,28 @@ def test_running_out_of_descriptors_is_survived_and_named(own_sidecar, connect, 
         client.close()
     wait_until(lambda: own_sidecar.metric("sidecar_open_connections") == 1)
     assert connect(own_sidecar).add(key(), 1) == 1
+
+
+def start_a_large_request(sidecar, connect):
+    client = connect(sidecar)
+    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)  # so that sent means read
+    client.socket.sendall(wire.frame(wire.SET, b"/slow", 8 * MIB) + b"x" * 7 * MIB)
+    return client
+
+
+def test_a_client_that_trickles_a_large_request_blocks_no_other(own_sidecar, connect, key):
+    slow = start_a_large_request(own_sidecar, connect)
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(connect(own_sidecar, timeout=20).set, key(), b"y" * MIB)
+        wait_until(lambda: slow.socket.send(b"x") and other.done())
+    other.result()
+
+
+def test_a_large_write_that_waits_for_its_turn_lands_after_sigterm(services, connect, key):
+    shards, name = services.shards(1), key()
+    sidecar, other = services.sidecars(2, shards)
+    start_a_large_request(sidecar, connect)
+    connect(sidecar).send(wire.SET, name, b"y" * 600_000)
+    sidecar.process.terminate()
+    assert sidecar.process.wait(60) == 0
+    assert len(connect(other).get(name)) == 600_000

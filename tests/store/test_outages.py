@@ -82,11 +82,70 @@ def test_an_item_meant_for_a_consumer_that_gave_up_goes_to_the_next(services, re
     proxy, queue = relay(shard), key()
     sidecar, other = services.sidecar([proxy]).ready(), services.sidecar([shard]).ready()
     first, second = connect(sidecar).park(queue), connect(other).park(queue)
-    cut_off(proxy, sidecar)
+    proxy.swallow = b"withdraw"
     assert first.send(wire.CANCEL_WAIT).byte() == 1
     connect(other).send(wire.QUEUE_PUSH, queue, b"item").sync()
-    proxy.refusing = False
+    assert second.sync() == b""
+    proxy.swallow = None
+    proxy.cut()
     assert second.byte() == 0
+
+
+def test_a_dead_sidecars_consumer_swallows_no_item(services, connect, key):
+    shard, queue = services.shard().ready(), key()
+    doomed, other = services.sidecars(2, [shard])
+    connect(doomed).park(queue)
+    consumer = connect(other).park(queue)
+    doomed.kill()
+    wait_until(lambda: shard.metric("shard_open_connections") == 1)
+    connect(other).send(wire.QUEUE_PUSH, queue, b"item")
+    assert consumer.byte() == 0
+
+
+def test_a_link_that_connects_but_never_delivers_is_an_outage_too(services, relay, connect, key):
+    proxy = relay(services.shard().ready())
+    sidecar, name = services.sidecar([proxy], "--outage-timeout", 4).ready(), key()
+    proxy.swallow = name
+    assert connect(sidecar).send(wire.ADD, name, 1).is_closed()
+    proxy.swallow = None
+    wait_until(lambda: not connect(sidecar).send(wire.CHECK, [name]).is_closed())
+
+
+def test_an_old_client_that_gave_up_during_an_outage_gets_no_stray_wake_up(services, relay, connect, key):
+    old_set, old_add, old_wait = 0, 3, 5
+    proxy = relay(services.shard().ready())
+    sidecar, name = services.sidecar([proxy]).ready(), key()
+    cut_off(proxy, sidecar)
+    client = connect(sidecar, hello=wire.frame(old_set, name, b"6") + wire.frame(old_wait, [name, name]))
+    wait_until(lambda: sidecar.metric("sidecar_requests_total", op="wait") == 1)
+    client.send(old_add, name, 1)
+    wait_until(lambda: sidecar.metric("sidecar_requests_total", op="add") == 1)
+    proxy.refusing = False
+    assert client.integer() == 7
+
+
+def test_a_shard_does_not_trust_a_log_that_was_open_when_its_machine_crashed(services, connect, key):
+    shard, name = services.shard().ready(), key()
+    writing, reading = services.sidecars(2, [shard])
+    connect(writing).set(name, b"v")
+    writing.kill()
+    shard.process.terminate()
+    shard.process.wait(60)
+    assert not (shard.data / "running").exists()
+    shard.start()
+    assert connect(reading).get(name) == b"v"
+    shard.kill()
+    (shard.data / "running").write_text("the id of an earlier boot")
+    shard.start()
+    assert connect(reading).send(wire.CHECK, [name]).is_closed()
+    assert "machine" in shard.log()
+
+
+def test_a_sidecar_names_the_shard_that_keeps_it_from_starting(services):
+    shards = services.shards(2)
+    shards[1].kill()
+    sidecar = services.sidecar(shards)
+    wait_until(lambda: f"waits for shard {shards[1].address}" in http_get(sidecar.metrics_port, "/readyz")[1])
 
 
 def test_a_killed_shard_keeps_its_keys_and_its_waiters(services, connect, key):
@@ -107,6 +166,9 @@ def test_a_wait_ends_at_the_clients_timeout_during_an_outage(services, relay, co
     cut_off(proxy, sidecar)
     client = connect(sidecar)
     assert client.send(wire.WAIT, [name]).send(wire.CANCEL_WAIT).byte() == 1
+    client.send(wire.SET, name, b"v").send(wire.WAIT, [key().ljust(100) for _ in range(1000)])
+    wait_until(lambda: sidecar.metric("sidecar_requests_total", op="wait") == 2)
+    assert client.send(wire.CANCEL_WAIT).byte() == 1
     assert (
         client.send(wire.SET, name, b"v").send(wire.WAIT, [name, barrier]).send(wire.CANCEL_WAIT).byte() == 1
     )
@@ -203,8 +265,10 @@ def test_a_new_attempt_starts_empty_and_shuts_out_the_old_one(services, connect,
 
 
 def test_sidecars_that_disagree_on_the_shards_are_refused(services, connect, key):
-    shards = services.shards(2)
-    services.sidecar(shards).ready()
-    muddled = services.sidecar(shards[::-1])
-    wait_until(lambda: "the same --shards" in muddled.log())
+    shards = services.shards(3)
+    sound = services.sidecar(shards).ready()
+    muddled = services.sidecar([shards[1], shards[0], shards[2]])
+    wait_until(lambda: muddled.log().count("ERROR") == 3)
+    assert muddled.log().count("the same --shards") == 3
     assert connect(muddled).send(wire.GET, key()).is_closed()
+    assert [connect(sound).add(key(shard, 3), 1) for shard in range(3)] == [1, 1, 1]

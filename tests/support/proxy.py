@@ -16,6 +16,7 @@ class Proxy:
         self.delay = 0
         self.refusing = False
         self.drop_reply_to = None  # bytes: the next request that holds them is applied, but its reply is lost
+        self.swallow = None  # bytes: requests that hold them never arrive
         self.dropped = 0
         self.arrivals = []
         self._pairs = []
@@ -43,6 +44,8 @@ class Proxy:
             while data := source.recv(1 << 18):
                 if towards_shard:
                     time.sleep(self.delay)
+                    if self.swallow and self.swallow in data:
+                        continue
                     if (trigger := self.drop_reply_to) and trigger in data:
                         self.drop_reply_to = None
                         doomed.set()

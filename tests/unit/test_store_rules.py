@@ -3,8 +3,10 @@
 import pytest
 
 from rallypoint_sidecar.sharded import layout
-from rallypoint_sidecar.sharded.link import MAX_BACKOFF, backoff
+from rallypoint_sidecar.sharded.cache import WriteOnceCache
+from rallypoint_sidecar.sharded.reads import Reader
 from rallypoint_sidecar.sharded.rounds import Round
+from rallypoint_sidecar.sharded.timing import MAX_BACKOFF, backoff
 from rallypoint_sidecar.torch_keys import is_write_once, successors
 
 
@@ -69,3 +71,12 @@ def test_no_key_space_name_covers_another():
     prefixes = [layout.space_prefix(0, name) for name in ("a", "a/b", "a*", "a%2Fb", "")]
     assert not any(one.startswith(other) for one in prefixes for other in prefixes if one is not other)
     assert not set(b"*?[\\") & set(b"".join(prefixes))
+
+
+def test_a_value_that_was_on_its_way_when_it_went_stale_is_not_cached():
+    batch, cache, key = Round(), WriteOnceCache(), b"/default_pg/0//cpu//0/0"
+    reader = Reader(b"space/", [batch], cache)
+    reader.look_up([key], lambda _: None, read_ahead=False)
+    cache.clear()
+    batch.complete([1, [b"old"]])
+    assert reader.values == {}

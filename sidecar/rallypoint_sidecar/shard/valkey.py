@@ -2,7 +2,6 @@
 
 import asyncio
 import ctypes
-import fcntl
 import os
 import shutil
 import signal
@@ -15,6 +14,7 @@ from pathlib import Path
 from rallypoint_sidecar.address import Address
 from rallypoint_sidecar.errors import SetupError
 from rallypoint_sidecar.host import EVERY_ADDRESS, listening_socket, raise_descriptor_limit
+from rallypoint_sidecar.shard.folder import DataFolder
 
 _OWN_DESCRIPTORS = 64
 _PR_SET_PDEATHSIG = 1
@@ -75,18 +75,6 @@ def find_valkey() -> str:
     )
 
 
-def _claim(folder: Path) -> int:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = os.open(folder / "lock", os.O_CREAT | os.O_WRONLY, 0o600)
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise SetupError(f"another shard is using {folder}") from None
-    except OSError as error:
-        raise SetupError(f"cannot keep data in {folder}: {error.strerror}") from None
-    return lock
-
-
 def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
@@ -99,7 +87,7 @@ async def running_valkey(settings: ShardSettings) -> AsyncIterator[asyncio.subpr
     # Valkey would report a port in use too, but in several lines of its log.
     with listening_socket(settings.listen) as probe:
         bind = EVERY_ADDRESS if settings.listen.host == EVERY_ADDRESS else probe.getsockname()[0]
-    lock = _claim(settings.folder)
+    folder = DataFolder(settings.folder)
     config = configuration(settings, bind, raise_descriptor_limit())
     # The settings go through stdin, which keeps the password off the disk and out of the argument list.
     process = await asyncio.create_subprocess_exec(
@@ -113,5 +101,4 @@ async def running_valkey(settings: ShardSettings) -> AsyncIterator[asyncio.subpr
     finally:
         with suppress(ProcessLookupError):
             process.terminate()
-        await process.wait()
-        os.close(lock)
+        folder.release(synced=await process.wait() == 0)

@@ -12,6 +12,7 @@ class WriteOnceCache:
     def __init__(self) -> None:
         self._entries: deque[tuple[dict[bytes, bytes], bytes, int]] = deque()
         self._size = 0
+        self.clears = 0
 
     def put(self, table: dict[bytes, bytes], key: bytes, value: bytes) -> None:
         cost = _ENTRY_OVERHEAD + len(key) + len(value)
@@ -24,6 +25,7 @@ class WriteOnceCache:
             self._evict()
 
     def clear(self) -> None:
+        self.clears += 1
         while self._entries:
             self._evict()
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,11 +13,10 @@ from rallypoint_sidecar.sharded import layout
 from rallypoint_sidecar.sharded.pacing import Pacer
 from rallypoint_sidecar.sharded.pipeline import Pipeline
 from rallypoint_sidecar.sharded.resp import RespConnection, ShardRefused, pack
+from rallypoint_sidecar.sharded.timing import FIRST_BACKOFF, MAX_BACKOFF, Countdown, backoff, watch
 
 log = logging.getLogger(__name__)
 
-FIRST_BACKOFF = 0.05
-MAX_BACKOFF = 2.0
 MAX_PATIENCE = 5.0
 
 
@@ -33,11 +31,6 @@ class LinkSettings:
     def patience(self) -> float:
         """How long a shard may stay silent before we ask, and again before we take it for frozen."""
         return min(MAX_PATIENCE, self.outage_timeout / 4)
-
-
-def backoff(failures: int, ceiling: float = MAX_BACKOFF) -> float:
-    """Random over the whole interval, so that sidecars that lost a shard together do not return together."""
-    return random.uniform(0, min(ceiling, FIRST_BACKOFF * 2 ** min(failures, 16)))
 
 
 class Link:
@@ -60,11 +53,12 @@ class Link:
         self._condemned = False
         self._need_reported = False
         self._logged = ""
-        self._outage: asyncio.TimerHandle | None = None
+        self._outage = Countdown(settings.outage_timeout, self._give_up)
+        self.pipeline.on_served = self._outage.stop
         self._doorbells: dict[bytes, set[asyncio.Event]] = {}
 
     async def run(self) -> None:
-        self._begin_outage()
+        self._outage.start()
         failures = 0
         try:
             while True:
@@ -77,7 +71,7 @@ class Link:
                 self._went_down(reason)
                 await asyncio.sleep(backoff(failures, min(MAX_BACKOFF, self._settings.patience)))
         finally:
-            self._end_outage()
+            self._outage.stop()
 
     async def _hold_connection(self) -> str:
         settings = self._settings
@@ -85,7 +79,7 @@ class Link:
             connection = await RespConnection.open(
                 self._address, settings.password, settings.client_name, self._on_message
             )
-        watchdog = asyncio.create_task(_watch(connection, settings.patience))
+        watchdog = asyncio.create_task(watch(connection, settings.patience))
         try:
             connection.subscribe(
                 layout.NOTICE_CHANNEL, layout.WAKE_CHANNEL + self.pipeline.id, *self._doorbells
@@ -129,7 +123,11 @@ class Link:
         """We cannot tell an emptied shard from a new one if we never saw it before. Its neighbour can."""
         attempt = self._settings.attempt
         while self.neighbour and not self._vouched_for and not self._condemned:
+            self.problem = f"shard {self._address} waits for shard {self.neighbour._address} to vouch for it"
             await self.neighbour._greeted.wait()
+            if self.neighbour._condemned and not self.neighbour.obsolete:
+                self._condemn(b"astray", b"")  # a misplaced neighbour knows some other shard's epoch
+                return
             assert self.neighbour._connection
             try:
                 known = await self.neighbour._connection.call(*layout.FCALL, b"witness", attempt, self._epoch)
@@ -183,8 +181,9 @@ class Link:
         if self._logged:
             log.info("shard %s is connected", self._address)
         self.problem, self._logged, self._was_up = None, "", True
-        self._end_outage()
         self.pipeline.resume(connection)
+        # A shard can accept us and still serve nothing, so with work queued only a reply ends the outage.
+        (self._outage.start if self.pipeline.busy else self._outage.stop)()
         self._ring_all()
 
     def _leave_service(self, problem: str) -> None:
@@ -198,7 +197,7 @@ class Link:
         if self._condemned:
             return
         if self.problem is None:
-            self._begin_outage()
+            self._outage.start()
         self._leave_service(f"cannot reach shard {self._address}: {reason}")
         # One line an outage, and one more if it turns out that waiting will not help.
         kind = "password" if reason.startswith(("WRONGPASS", "NOAUTH")) else "outage"
@@ -214,14 +213,15 @@ class Link:
         reason = {
             b"lost": f"has lost the data of attempt {attempt}: requests that need it will fail",
             b"superseded": f"now serves attempt {detail.decode()}, and this sidecar is of attempt {attempt}",
+            b"astray": "has another neighbour for other sidecars: give them all the same --shards",
             b"misplaced": f"is at place {detail.decode()} (index/count) for other sidecars but at "
             f"{self._place.decode()} here: give them all the same --shards",
         }[verdict]
-        self._end_outage()
+        self._outage.stop()
         self._leave_service(f"shard {self._address} {reason}")
         log.error("%s", self.problem)
         self._condemned, self._need_reported = True, verdict != b"lost"
-        self.obsolete = verdict != b"misplaced"
+        self.obsolete = verdict in (b"lost", b"superseded")
         errors_before = self._activity.errors["backend"]
         self.pipeline.refuse(BackendError(self.problem))
         if self._activity.errors["backend"] > errors_before:
@@ -233,29 +233,10 @@ class Link:
             for doorbell in doorbells:
                 doorbell.set()
 
-    def _begin_outage(self) -> None:
-        self._outage = asyncio.get_running_loop().call_later(self._settings.outage_timeout, self._give_up)
-
-    def _end_outage(self) -> None:
-        if self._outage:
-            self._outage.cancel()
-
     def _give_up(self) -> None:
+        problem = self.problem or f"shard {self._address} accepts connections but serves nothing"
         error = OutageError(
-            f"{self.problem}; gave up after {self._settings.outage_timeout:g} s (--outage-timeout)"
+            f"{problem}; gave up after {self._settings.outage_timeout:g} s (--outage-timeout)"
         )
         log.error("%s", error)
         self.pipeline.refuse(error)
-
-
-async def _watch(connection: RespConnection, patience: float) -> None:
-    """A frozen shard, or a cut that sends no reset, leaves the connection open and silent."""
-    while True:
-        asked, connection.heard = connection.awaits_reply, False
-        await asyncio.sleep(patience)
-        if connection.heard:
-            continue
-        if asked:
-            connection.abort(f"it has not answered for {patience:g} s and may be frozen")
-        elif not connection.awaits_reply:
-            connection.send([pack((b"PING",))], 1, nothing)

@@ -41,6 +41,7 @@ class Pipeline:
         # While set, requests fail at once. `on_refused` hears of each.
         self.refusal: RequestError | None = None
         self.on_refused: Callable[[], None] = nothing
+        self.on_served: Callable[[], None] = nothing
         self._pacer = pacer
         self._connection: RespConnection | None = None
         self._rounds: deque[Round] = deque()
@@ -188,7 +189,8 @@ class Pipeline:
             self._connection.abort(refusal)
             return
         self._rounds.popleft()
-        self._in_flight = False
+        self._in_flight, self.refusal = False, None
+        self.on_served()
         self.acknowledged = batch.number or self.acknowledged
         self._pacer.deliver(batch.complete, replies)
         if self._due:

@@ -168,18 +168,19 @@ class Reader:
         elif len(keys) == 1:
             self._pipelines[crc32(keys[0]) % len(self._pipelines)].read(hash_name, keys, size, done)
             return
-        groups = self.by_shard(keys)
+        groups, clears = self.by_shard(keys), self._cache.clears
         everything: dict[bytes, bytes | None] = {}
         collect = gather(
             len(groups), lambda parts: done(parts if isinstance(parts, RequestError) else everything)
         )
 
         def keep(some: list[bytes], found: Found | RequestError) -> None:
-            # Cache each shard's part as it comes: held back, it could outlive the notice that it is stale.
+            # A notice can arrive between a round's replies, and so overtake the value that it outdates.
+            fresh = self._cache.clears == clears
             if not isinstance(found, RequestError):
                 for key in some:
                     value = everything[key] = found[key]
-                    if value is not None and key not in self.values and is_write_once(key):
+                    if fresh and value is not None and key not in self.values and is_write_once(key):
                         self._remember(hash_name, key, value)
             collect(found)
 

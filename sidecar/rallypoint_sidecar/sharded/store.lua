@@ -83,9 +83,18 @@ local function wake_all(space, key)
   end
 end
 
+-- A link that is away may be dead, so it is passed over, unless all are away.
 local function wake_oldest(space, key)
-  local ticket = call('LPOP', space .. 'waiters/' .. key)
-  if ticket then call('PUBLISH', WAKE_CHANNEL .. string.sub(ticket, 1, LINK_ID_SIZE), ticket) end
+  local list, at = space .. 'waiters/' .. key, 0
+  local ticket = call('LINDEX', list, at)
+  while ticket do
+    if call('PUBLISH', WAKE_CHANNEL .. string.sub(ticket, 1, LINK_ID_SIZE), ticket) > 0 then
+      return call('LREM', list, '1', ticket)
+    end
+    at = at + 1
+    ticket = call('LINDEX', list, at)
+  end
+  if at > 0 then call('LPOP', list) end
 end
 
 local function enlist(space, key, joined)
