@@ -171,14 +171,14 @@ def test_store_that_the_kubelet_refuses_is_not_left_to_spin(own_cluster, job):
 
 def test_pods_start_before_their_store(new_namespace):
     namespace = new_namespace()
-    namespace.kubectl("create", "quota", "no-store", "--hard=count/statefulsets.apps=0")
+    namespace.kubectl("create", "quota", "no-store", "--hard=count/statefulsets.apps=0,count/secrets=1")
     namespace.apply(indexed_job("early"))
     job = Injected(namespace, "early")
     status = job.wait(
         lambda status: any(one["cause"] == "StoreUnreachable" for one in status.get("missing", ()))
     )
     assert "quota" in status["message"]
-    assert "quota" in job.event("Rejected")["message"]
+    assert "count/statefulsets" in job.event("Rejected")["message"]
     waiting = job.worker_uids()
     namespace.kubectl("delete", "quota", "no-store")
     assert job.counts() == FRESH

@@ -95,6 +95,12 @@ def test_refusal_that_the_pods_own_job_met_is_the_reason_for_a_missing_pod():
     )
 
 
+def test_store_gets_the_priority_of_its_pods():
+    body = indexed_pod()
+    body["spec"]["priorityClassName"] = "urgent"
+    assert Member.of(body).priority_class == "urgent"
+
+
 def test_lost_data_is_reported():
     lost = plan([pod(0), pod(1)], T0 + 2, reports=StoreReports({"store-0": {"lost": True}}))
     assert [event.reason for event in lost.events] == ["StoreLost"]

@@ -31,9 +31,12 @@ def store_is_whole(cluster: Cluster, request: StoreRequest) -> bool:
     return observed.shard_set is not None and all(map(observed.has, surroundings))
 
 
-async def provide_password(cluster: Cluster, gang: Gang) -> None:
+async def provide_password(cluster: Cluster, gang: Gang, co_owner: Json | None = None) -> None:
+    secret = store.password_secret(gang, secrets.token_hex(32))
+    if co_owner:
+        secret["metadata"]["ownerReferences"].append(co_owner)
     try:
-        await cluster.create(gang, store.password_secret(gang, secrets.token_hex(32)))
+        await cluster.create(gang, secret)
     except ChildRejected:
         # A full quota answers before "already exists" can. Every other child is made after the password.
         if not cluster.observed(gang).others:
@@ -47,7 +50,7 @@ async def provide_store(cluster: Cluster, request: StoreRequest) -> None:
     """
     gang, observed = request.gang, cluster.observed(request.gang)
     if observed.shard_set is None:
-        await provide_password(cluster, gang)
+        await provide_password(cluster, gang, request.password_co_owner)
     for body in store.store_surroundings(request, cluster.installation):
         if not observed.has(body):
             await cluster.create(gang, body)

@@ -3,12 +3,11 @@
 import contextlib
 import logging
 import math
-import secrets
 import time
 from dataclasses import replace
 
 from rallypoint_operator import names
-from rallypoint_operator.children.store import StoreRequest, password_secret
+from rallypoint_operator.children.store import StoreRequest
 from rallypoint_operator.control import stores
 from rallypoint_operator.control.api import ApiError, Resource
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
@@ -235,13 +234,6 @@ class _Reconciler:
 
     async def _provide(self, scene: Scene) -> None:
         cluster, gang, first = self._cluster, self.gang, scene.asking[0]
-        observed = cluster.observed(gang)
-        stuck = any(pod.state.obstacle is Cause.CANNOT_START and not pod.gone for pod in observed.shards)
-        if self._record and (observed.shard_set is None or stuck):
-            # The operator may delete no Secret. An orphaned one goes with its second owner, the record.
-            secret = password_secret(gang, secrets.token_hex(32))
-            secret["metadata"]["ownerReferences"].append(names.owner_reference(self._record))
-            await cluster.create(gang, secret)
         request = StoreRequest(
             gang,
             first.store,
@@ -249,5 +241,11 @@ class _Reconciler:
             ranks=sum(role.nodes * role.procs_per_node for role in scene.roles),
             pull_secrets=[{"name": name} for name in first.pull_secrets],
             host_network=any(member.host_network for member in scene.asking),
+            priority_class=first.priority_class,
+            # The operator may delete no Secret, so an orphaned one goes with the record.
+            password_co_owner=names.owner_reference(self._record) if self._record else None,
         )
+        # An earlier LeaderWorkerSet's password has the same name, and may have been collected late.
+        if any(pod.state.obstacle is Cause.CANNOT_START and not pod.gone for pod in scene.observed.shards):
+            await stores.provide_password(cluster, gang, request.password_co_owner)
         await stores.provide_store(cluster, request)

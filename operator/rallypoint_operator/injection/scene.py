@@ -25,6 +25,7 @@ class Member:
     procs_per_node: int = 1
     pull_secrets: tuple[str, ...] = ()
     host_network: bool = False
+    priority_class: str | None = None
 
     @classmethod
     def of(cls, pod: Json) -> "Member":
@@ -36,6 +37,7 @@ class Member:
             options.procs_per_node(options.worker_containers(pod)[0]),
             tuple(secret["name"] for secret in spec.get("imagePullSecrets", ()) if "name" in secret),
             spec.get("hostNetwork", False),
+            spec.get("priorityClassName"),
         )
 
 
