@@ -29,6 +29,8 @@ class Run:
     def __init__(self, arguments, folder, command=RALLYPOINT, **env):
         self._folder, self.temporary = folder, Path(tempfile.mkdtemp(prefix="run-"))
         environment = {**base_environment(), "TMPDIR": str(self.temporary), **env}
+        # PyTorch's compiler cache is the program's own, and is meant to outlast it.
+        environment["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
         with (folder / "out").open("wb") as out, (folder / "err").open("wb") as err:
             argv = [command, "run", *map(str, arguments)]
             self.process = subprocess.Popen(argv, env=environment, stdout=out, stderr=err, cwd=folder)
