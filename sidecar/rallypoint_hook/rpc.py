@@ -96,13 +96,22 @@ def _guard_start(rpc: Any, report: Report) -> None:
     def guarded(backend: Any, *args: Any, **kwargs: Any) -> Any:
         rpc_descriptors.raise_soft_limit()
         is_tensorpipe = hasattr(kwargs.get("rpc_backend_options"), "_rallypoint_wiring")
+        if is_tensorpipe and kwargs.get("world_size"):
+            with _Start(rpc.api, report, kwargs).guarded():
+                return init_backend(backend, *args, **kwargs)
         # The members of a dynamic group have no leader, and already join one at a time.
-        if not (is_tensorpipe and kwargs.get("world_size")):
-            return init_backend(backend, *args, **kwargs)
-        with _Start(rpc.api, report, kwargs).guarded():
-            return init_backend(backend, *args, **kwargs)
+        if is_tensorpipe:
+            _warn_of_loopback_in_dynamic_group()
+        return init_backend(backend, *args, **kwargs)
 
     rpc.backend_registry.init_backend = guarded
+
+
+def _warn_of_loopback_in_dynamic_group() -> None:
+    """Nobody knows yet whether a member will come from another host, so nothing is changed."""
+    fault = None if os.environ.get("TP_SOCKET_IFNAME") else rpc_hosts.host_name_fault()
+    if fault:
+        _say(f"{fault}, so RPC peers on other hosts, if any, will be refused. Set TP_SOCKET_IFNAME for them.")
 
 
 class _Start:

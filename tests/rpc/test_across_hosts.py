@@ -51,3 +51,12 @@ def test_a_group_on_one_host_keeps_listening_on_loopback(pods):
     pods.resolve(LOOPBACK_NAMES)
     with Job(pods.shards, nodes=1, procs=2, **pods.job_options) as job:
         assert leader_of(job.run(group(2)), world_size=2)["listens_on"] == ["127.0.1.1"]
+
+
+def test_a_dynamic_group_is_warned_of_its_loopback_address(pods):
+    pods.resolve(LOOPBACK_NAMES)
+    program = "from torch.distributed import rpc; rpc.init_rpc('ps', rank=0); rpc.shutdown()"
+    with Job(pods.shards, nodes=1, **pods.job_options) as job:
+        output = job.run(["env", "-u", "WORLD_SIZE", "python", "-c", program])
+    assert "'pod0' resolves to the loopback address 127.0.1.1" in output
+    assert "Set TP_SOCKET_IFNAME" in output
