@@ -34,6 +34,9 @@ def main(parts, pairs, plot):
             "this changes sysctls, so it needs its own network namespace: use `make bench`"
         )
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    # Every pod has ports of its own, but here all 8,192 ranks share one range, and the kernel searches it.
+    Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("1025 65535")
+    Path("/proc/sys/net/ipv4/ip_local_reserved_ports").write_text("10000-28999")  # for `free_port`
     raise_descriptor_limit()
     report = Report()
     for part in parts or PARTS:

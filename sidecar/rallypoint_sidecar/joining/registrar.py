@@ -27,6 +27,10 @@ class Registrar:
         self._attaches = Attaches(self._spaces, self._census)
         self._joins = Joins(self._spaces, self._attaches, self._census)
 
+    @property
+    def sidecar_count(self) -> int:
+        return len(self._sidecars)
+
     def apply(self, entries: Iterable[Message]) -> dict[str, list[Message]]:
         """The verdicts that these entries bring, for each sidecar that is still there."""
         for sender, *events in entries:

@@ -1,11 +1,16 @@
 """Runs one attempt's registrar on the journals of an engine."""
 
+import asyncio
 import json
 from typing import Any
 
 from rallypoint_sidecar.engine import Engine
 from rallypoint_sidecar.joining import messages
 from rallypoint_sidecar.joining.registrar import Registrar
+
+_PAUSE_PER_SIDECAR = 0.001
+_LONGEST_PAUSE = 0.15
+_BEHIND = 500  # this many entries at once mean that more are waiting
 
 
 class RegistrarService:
@@ -20,6 +25,9 @@ class RegistrarService:
             self._roster = None
             for sidecar, verdicts in self._registrar.apply(map(json.loads, entries)).items():
                 self._engine.append(messages.verdict_journal(sidecar), messages.encode(verdicts))
+            if len(entries) < _BEHIND:
+                # Waking up costs more than an entry does, so in a large job entries get time to gather.
+                await asyncio.sleep(min(_PAUSE_PER_SIDECAR * self._registrar.sidecar_count, _LONGEST_PAUSE))
 
     def roster(self) -> dict[str, Any]:
         """A `roster.Roster`."""

@@ -87,6 +87,10 @@ class Pipeline:
         if batch := self._admit(done):
             batch.change(op, space, key, first, second, done)
 
+    def set(self, space: bytes, key: bytes, value: bytes, cached: bytes, done: Callback) -> None:
+        if batch := self._admit(done):
+            batch.set(space, key, value, cached, done)
+
     def add(self, space: bytes, key: bytes, delta: int, done: Done[int]) -> None:
         if batch := self._admit(done):
             batch.add(space, key, delta, done)

@@ -42,10 +42,10 @@ class _Adds:
             )
 
 
-class _Tickets:
-    """Several waits on one key, or arrivals at one barrier, which all get the same answer."""
+class _Alike:
+    """Requests that get one answer: waits on one key, arrivals at one barrier, or a run of sets."""
 
-    def __init__(self, kind: tuple[bytes, int], at: int) -> None:
+    def __init__(self, kind: tuple[bytes, object], at: int) -> None:
         self.kind, self.at = kind, at
         self.callers: list[Callback] = []
 
@@ -76,7 +76,7 @@ class Round:
         self.number = 0
         self._arguments: list[Any] = []
         self._on_change: list[Callback] = []
-        self._mergeable: dict[tuple[bytes, bytes], _Adds | _Tickets] = {}
+        self._mergeable: dict[tuple[bytes, bytes], _Adds | _Alike] = {}
         self._reads: dict[bytes, _Reads] = {}
         self._queries: list[Command] = []
         self._on_query: list[Callback] = []
@@ -99,6 +99,23 @@ class Round:
         self._on_change.append(done)
         self._count(len(key) + len(first) + len(second))
 
+    def set(self, space: bytes, key: bytes, value: bytes, cached: bytes, done: Callback) -> None:
+        """`done` gets 0 if a key was overwritten. Other sidecars are then told, if `cached` is not empty."""
+        if len(value) > layout.MAX_INLINE or value.startswith(layout.BULK_MARK):
+            self.change(b"set", space, key, value, cached, done)
+            return
+        if self._mergeable:
+            self._mergeable.pop((space, key), None)
+        run = self._on_change[-1] if self._on_change else None
+        if not isinstance(run, _Alike) or run.kind != (space, cached):
+            run = _Alike((space, cached), len(self._arguments) + 3)
+            self._arguments += (b"sets", space, b"", 0, cached)
+            self._on_change.append(run)
+        run.callers.append(done)
+        self._arguments += (key, value)
+        self._arguments[run.at] += 2
+        self._count(len(key) + len(value))
+
     def add(self, space: bytes, key: bytes, delta: int, done: Done[int]) -> None:
         adds = self._mergeable.get((space, key))
         if not isinstance(adds, _Adds):
@@ -112,8 +129,8 @@ class Round:
 
     def enlist(self, op: bytes, space: bytes, key: bytes, ticket: bytes, size: int, done: Callback) -> None:
         tickets = self._mergeable.get((space, key))
-        if not isinstance(tickets, _Tickets) or tickets.kind != (op, size):
-            tickets = self._mergeable[space, key] = _Tickets((op, size), len(self._arguments) + 3)
+        if not isinstance(tickets, _Alike) or tickets.kind != (op, size):
+            tickets = self._mergeable[space, key] = _Alike((op, size), len(self._arguments) + 3)
             self._arguments += (op, space, key, b"", size)
             self._on_change.append(tickets)
         tickets.callers.append(done)

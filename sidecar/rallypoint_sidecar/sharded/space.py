@@ -48,7 +48,7 @@ class ShardedSpace:
 
     def set(self, key: bytes, value: bytes, done: Done[object]) -> None:
         if not is_write_once(key):
-            self._change(b"set", key, value, b"", done)
+            self._route(key).set(self._prefix, key, value, b"", self._forgetting(key, done))
             return
 
         def forget_if_overwritten(is_new: object) -> None:
@@ -56,7 +56,7 @@ class ShardedSpace:
                 self._cache.clear()
             done(is_new)
 
-        self._route(key).change(b"set", self._prefix, key, value, b"cached", forget_if_overwritten)
+        self._route(key).set(self._prefix, key, value, b"cached", forget_if_overwritten)
 
     def append(self, key: bytes, value: bytes, done: Done[object]) -> None:
         self._change(b"append", key, value, b"", done)

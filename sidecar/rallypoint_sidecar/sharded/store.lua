@@ -115,6 +115,23 @@ function ops.set(space, key, value, cached)
   return 0
 end
 
+-- Short values alone, given as a list of keys and values. A call costs far more than a key does.
+function ops.sets(space, _, entries, cached)
+  local count, keys, lists = #entries / 2, {}, {}
+  for at = 1, count do
+    keys[at] = entries[2 * at - 1]
+    lists[at] = space .. 'waiters/' .. keys[at]
+  end
+  local all_new = call('HSET', space .. 'keys', unpack(entries)) == count
+  if call('EXISTS', unpack(lists)) > 0 then
+    for at = 1, count do wake_all(space, keys[at]) end
+  end
+  if all_new then return 1 end
+  call('HDEL', space .. 'bulk', unpack(keys))
+  if cached ~= '' then call('PUBLISH', NOTICE_CHANNEL, 'stale') end
+  return 0
+end
+
 function ops.stale()
   return call('PUBLISH', NOTICE_CHANNEL, 'stale')
 end
@@ -204,11 +221,16 @@ function verbs.apply(args)
   if tonumber(number) <= tonumber(last) then
     return number == last and cmsgpack.unpack(call('HGET', links, link .. '/results')) or {}
   end
-  local results, count = {}, 0
-  for at = 5, #args, 5 do
-    local ok, result = pcall(ops[args[at]], args[at + 1], args[at + 2], args[at + 3], args[at + 4])
-    count = count + 1
-    if ok then results[count] = result else results[count] = {err = type(result) == 'table' and result.err or result} end
+  local results, at = {}, 5
+  while args[at] do
+    local op, space, key, first, second = unpack(args, at, at + 4)
+    at = at + 5
+    if op == 'sets' then  -- its list follows it, and `first` is that list's length
+      first, at = {unpack(args, at, at + first - 1)}, at + first
+    end
+    local ok, result = pcall(ops[op], space, key, first, second)
+    if not ok then result = {err = type(result) == 'table' and result.err or result} end
+    results[#results + 1] = result
   end
   call('HSET', links, link, number, link .. '/results', cmsgpack.pack(results))
   return results
