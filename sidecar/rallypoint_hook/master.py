@@ -107,3 +107,8 @@ def names_loopback(host: str) -> bool:
         return is_loopback(host)
     except ValueError:
         return host == "localhost"
+
+
+def advertised_address(host_name: str) -> str | None:
+    """Gloo and TensorPipe tell peers the first address of the host's name that they can bind."""
+    return next(filter(is_local, addresses_of(host_name)), None)

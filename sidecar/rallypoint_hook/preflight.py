@@ -6,7 +6,7 @@ import os
 import socket
 
 from . import gateway
-from .master import addresses_of, is_local, is_loopback
+from .master import advertised_address, is_loopback
 from .rpc_descriptors import soft_limit
 
 _SPARE_DESCRIPTORS = 64
@@ -58,9 +58,8 @@ def _names_interfaces(variable: str, value: str, present: list[str]) -> bool:
 
 
 def _check_host_name() -> None:
-    """Gloo tells its peers the first address of the host name that it can bind, or else loopback."""
     name = socket.gethostname()
-    address = next(filter(is_local, addresses_of(name)), None)
+    address = advertised_address(name)
     remedy = "Set GLOO_SOCKET_IFNAME and TP_SOCKET_IFNAME, or make the name resolve to the node's address"
     if address is None:
         problem = (

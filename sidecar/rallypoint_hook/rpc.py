@@ -8,10 +8,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import sys
 from typing import Any, Callable, Iterator
 
 from . import rpc_descriptors, rpc_hosts
+from .gateway import say
 from .names import RPC_CHANNELS, RPC_MAX_CONCURRENT_DIALS, RPC_TRANSPORTS
 from .rpc_pacing import Turnstile
 
@@ -47,17 +47,13 @@ def _has(owner: Any, dotted_name: str) -> bool:
     return owner is not None
 
 
-def _say(text: str) -> None:
-    print(f"rallypoint: {text}", file=sys.stderr, flush=True)
-
-
 def _warn_on_use(rpc: Any, text: str) -> None:
     """`import torch` imports the RPC package too, and most programs never use it."""
     init_rpc = rpc.init_rpc
 
     @functools.wraps(init_rpc)
     def warn_and_init(*args: Any, **kwargs: Any) -> Any:
-        _say(text)
+        say(text)
         return init_rpc(*args, **kwargs)
 
     rpc.init_rpc = warn_and_init
@@ -111,7 +107,7 @@ def _warn_of_loopback_in_dynamic_group() -> None:
     """Nobody knows yet whether a member will come from another host, so nothing is changed."""
     fault = None if os.environ.get("TP_SOCKET_IFNAME") else rpc_hosts.host_name_fault()
     if fault:
-        _say(f"{fault}, so RPC peers on other hosts, if any, will be refused. Set TP_SOCKET_IFNAME for them.")
+        say(f"{fault}, so RPC peers on other hosts, if any, will be refused. Set TP_SOCKET_IFNAME for them.")
 
 
 class _Start:
@@ -123,7 +119,7 @@ class _Start:
         self._name, self._rank = arguments["name"], arguments["rank"]
         self._world_size: int = arguments["world_size"]
         self._wiring: rpc_descriptors.Wiring = options._rallypoint_wiring
-        self._census = rpc_hosts.Census(arguments["store"], self._world_size)
+        self._census = rpc_hosts.HostCount(arguments["store"], self._world_size)
         self._turnstile = Turnstile(
             arguments["store"], self._world_size - 1, concurrent_dials(), options.rpc_timeout
         )
@@ -175,7 +171,7 @@ class _Start:
         interface = rpc_hosts.outward_interface()
         if interface:
             os.environ.update(dict.fromkeys(unset, interface))
-            _say(f"{fault}, so {' and '.join(unset)} now name {interface}.")
+            say(f"{fault}, so {' and '.join(unset)} now name {interface}.")
         else:
             self._warn(
                 "loopback_address",
@@ -184,5 +180,5 @@ class _Start:
             )
 
     def _warn(self, kind: str, text: str) -> None:
-        _say(text)
+        say(text)
         self._report(kind, text)

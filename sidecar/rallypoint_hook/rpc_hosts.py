@@ -10,7 +10,7 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from .master import addresses_of, is_local, is_loopback
+from .master import advertised_address, is_loopback
 
 INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME")
 
@@ -20,7 +20,7 @@ _COMPLETE = "rallypoint/hosts/complete"
 _ROUTES = Path("/proc/net/route")
 
 
-class Census:
+class HostCount:
     """Counts a group's ranks by host name, in its store."""
 
     def __init__(self, store: Any, world_size: int) -> None:
@@ -46,7 +46,7 @@ class Census:
 def host_name_fault() -> str | None:
     """Why other hosts cannot use the address that goes with this host's name."""
     name = socket.gethostname()
-    address = next(filter(is_local, addresses_of(name)), None)
+    address = advertised_address(name)
     if address is None:
         return f"the host name {name!r} resolves to no address of this host"
     if is_loopback(address):
