@@ -35,7 +35,7 @@ FIRST_RANK = int(os.environ["NODE_RANK"]) * options.ranks
 TCP_LISTEN = "0A"
 fork = multiprocessing.get_context("fork")
 changed = fork.Condition()
-dialling, most_dialling, answered, dead = (fork.RawValue("i") for _ in range(4))
+dialling, most_dialling, answered, dead, finished = (fork.RawValue("i") for _ in range(5))
 most_descriptors = 0
 
 
@@ -133,7 +133,12 @@ def run_rank(rank):
         result = {"descriptors": most_descriptors, "threads": threads, "listens_on": listening_addresses()}
     else:
         result = {"total": rpc.rpc_sync("ps", torch.add, (torch.ones(1), rank)).item()}
+    # On stock PyTorch the store ends with rank 0's agent, under ranks that are still shutting down.
+    store = rpc.api._get_current_rpc_agent().store
     rpc.shutdown()
+    count(finished)
+    wait_for(lambda: finished.value == options.ranks)
+    del store
     say(rank=rank, dials=most_dialling.value, **result)
 
 
