@@ -20,7 +20,9 @@ help:
 demo: $(VENV)/.torch ## Train a small model on four ranks; needs no Kubernetes, Valkey or root
 	$(VENV)/bin/rallypoint run --nodes 2 --procs-per-node 2 -- torchrun examples/train.py
 
-test: test-local test-releases test-cluster ## Every layer
+# The cluster's tests mostly wait, so the other releases are tested meanwhile.
+test: test-local ## Every layer
+	$(MAKE) --jobs 2 --output-sync --keep-going test-releases test-cluster
 
 test-fast: tools ## The unit tests and the store's semantics, in under a minute
 	$(PYTEST) $(QUICK) tests/unit tests/store/test_operations.py tests/store/test_shard_load.py
@@ -57,6 +59,7 @@ cluster: ## Start the test cluster, build the image and install the chart
 
 bench: tools ## Start-up beside PyTorch's own server; ARGS=--help lists the parts
 	$(PIP) matplotlib
+	$(if $(ARGS),,PYTHONPATH=tests $(VENV)/bin/python bench/hook_start.py)
 	PYTHONPATH=tests unshare --map-root-user --net $(VENV)/bin/python -m bench.startup $(ARGS)
 
 fuzz: tools ## Fuzz the codec for a minute, or for SECONDS

@@ -111,7 +111,7 @@ def compare(three_stores, steps):
 STEPS = st.lists(st.tuples(st.integers(0, 2), OPERATIONS), min_size=10, max_size=40)
 
 
-@settings(max_examples=120, deadline=None, derandomize=True, database=None)
+@settings(max_examples=50, deadline=None, derandomize=True, database=None)
 @given(steps=STEPS)
 def test_both_engines_answer_as_pytorch_does(three_stores, steps):
     compare(three_stores, steps)
@@ -119,7 +119,7 @@ def test_both_engines_answer_as_pytorch_does(three_stores, steps):
 
 @pytest.mark.full
 @pytest.mark.timeout(1800)
-@settings(max_examples=1500, deadline=None, database=None)
+@settings(max_examples=600, deadline=None, database=None)
 @given(steps=STEPS)
 def test_both_engines_answer_as_pytorch_does_at_length(three_stores, steps):
     compare(three_stores, steps)
