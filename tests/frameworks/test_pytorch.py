@@ -8,7 +8,6 @@ from support.scenarios import PROGRAMS, on_four_ranks, run_scenarios
 TRAINING = f"{PROGRAMS}/training.py $TMPDIR"
 
 
-@pytest.mark.old_torch
 def test_subgroups_forked_loaders_and_fsdp2_on_a_device_mesh(shared_shards):
     scenarios = ["subgroups", "dataloader_fork", *(["fsdp2"] if torch_release() >= (2, 7) else [])]
     command = f"torchrun {TRAINING} {' '.join(scenarios)}"
