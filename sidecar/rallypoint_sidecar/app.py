@@ -1,6 +1,7 @@
 """Puts a sidecar together: an engine, the store's port, the hook's gateway and the HTTP port."""
 
 import asyncio
+import gc
 import importlib
 import logging
 import socket
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING
 from rallypoint_sidecar.activity import Activity
 from rallypoint_sidecar.address import Address
 from rallypoint_sidecar.engine import Engine
-from rallypoint_sidecar.host import listening_socket, raise_descriptor_limit, settle_collector
+from rallypoint_sidecar.host import listening_socket, raise_descriptor_limit
 from rallypoint_sidecar.joining.gateway import open_gateway
 from rallypoint_sidecar.joining.service import RegistrarService
 from rallypoint_sidecar.memory import MemoryEngine
@@ -66,7 +67,8 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
         log.info("serving the TCPStore protocol on %s, from %s", settings.listen, where)
         if http_listener:
             await _serve_http(stack, http_listener, engine, activity, len(settings.shards), documents)
-        settle_collector()
+        # What start-up allocated stays for good, so the collector need not walk it again.
+        gc.freeze()
         if settings.follow_attempts and isinstance(engine, ShardedEngine):
             return await next_attempt(engine, settings.shards, settings.links, activity)
         await forever

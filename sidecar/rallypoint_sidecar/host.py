@@ -1,7 +1,6 @@
 """What the sidecar and the shard both ask of the operating system."""
 
 import asyncio
-import gc
 import resource
 import signal
 import socket
@@ -38,12 +37,6 @@ def raise_descriptor_limit() -> int:
     wanted = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     return wanted
-
-
-def settle_collector() -> None:
-    """What start-up allocated stays for good, and so does most of what a burst of ranks allocates."""
-    gc.freeze()
-    gc.set_threshold(20_000)
 
 
 def run_until_signalled(main: Coroutine[Any, Any, T]) -> T | None:

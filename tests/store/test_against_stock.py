@@ -85,8 +85,13 @@ def call(client, prefix, op, *arguments):
 
 @pytest.fixture(scope="module")
 def three_stores(tmp_path_factory):
-    server = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
-    with Services(tmp_path_factory.mktemp("against-stock")) as services:
+    with (
+        Services(tmp_path_factory.mktemp("against-stock")) as services,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        # PyTorch asks DNS for a name at each connection and time-out, which can stall for seconds.
+        patch.setenv("RES_OPTIONS", "attempts:0")
+        server = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
         memory, sharded = services.sidecar(), services.sidecars(3, services.shards(3))
         yield [
             Store([server.port] * 3),

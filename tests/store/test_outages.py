@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from support import wire
-from support.processes import http_get, wait_until
+from support.processes import has_ended, http_get, wait_until
 
 DUMP_SIGNAL = b"/exception_dump"
 
@@ -190,6 +190,7 @@ def test_an_outage_past_the_timeout_closes_the_connections_that_need_the_shard(
     waiting, bystander = connect(sidecar).park(key(0, 2)), connect(sidecar)
     valkey = shards[0].tree()[1]
     valkey.send_signal(mishap)
+    wait_until(lambda: has_ended(valkey) if mishap == signal.SIGKILL else valkey.status() == "stopped")
     assert connect(sidecar).send(wire.ADD, key(0, 2), 1).is_closed()
     assert waiting.is_closed()
     assert bystander.add(key(1, 2), 1) == 1

@@ -1,12 +1,13 @@
 """Puts a shard together: valkey-server, the monitor beside it, and the HTTP port."""
 
 import asyncio
+import gc
 import logging
 from contextlib import AsyncExitStack
 
 from rallypoint_sidecar.address import Address
 from rallypoint_sidecar.errors import SetupError
-from rallypoint_sidecar.host import listening_socket, settle_collector
+from rallypoint_sidecar.host import listening_socket
 from rallypoint_sidecar.shard.monitor import Monitor
 from rallypoint_sidecar.shard.valkey import ShardSettings, running_valkey
 
@@ -27,7 +28,9 @@ async def run_shard(settings: ShardSettings, metrics: Address | None) -> None:
                 serving_http(http_listener, monitor.unready, monitor.metrics, documents)
             )
         log.info("serving a shard on %s, with its data in %s", settings.listen, settings.folder)
-        settle_collector()
+        # The registrar keeps nearly all that it allocates, so frequent collections would find nothing.
+        gc.freeze()
+        gc.set_threshold(20_000)
         monitoring, exiting = asyncio.create_task(monitor.run()), asyncio.create_task(valkey.wait())
         try:
             await asyncio.wait([monitoring, exiting], return_when=asyncio.FIRST_COMPLETED)
