@@ -92,6 +92,7 @@ def test_a_restart_never_sees_what_stragglers_write(new_job, backend):
 
 
 @old_torch
+@pytest.mark.not_on_torch(2, 3)  # its launcher closes the rendezvous whenever it restarts workers
 def test_c10d_takes_in_a_late_node(new_job):
     job = new_job()
     command = f"torchrun --nnodes 1:2 --max_restarts 3 {C10D.format(free_port())} $PROGRAMS/grows.py"

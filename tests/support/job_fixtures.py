@@ -10,15 +10,17 @@ __all__ = ["pytest_collection_modifyitems", "pytest_configure", "shared_shards"]
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs_torch(major, minor): deselected on older releases")
+    config.addinivalue_line("markers", "not_on_torch(major, minor): stock PyTorch of this release fails too")
 
 
 def pytest_collection_modifyitems(config, items):
-    def too_old(item):
+    def unfit(item):
         marker = item.get_closest_marker("needs_torch")
-        return marker is not None and torch_release() < marker.args
+        broken = item.get_closest_marker("not_on_torch")
+        return (marker and torch_release() < marker.args) or (broken and torch_release() == broken.args)
 
-    config.hook.pytest_deselected(items=[item for item in items if too_old(item)])
-    items[:] = [item for item in items if not too_old(item)]
+    config.hook.pytest_deselected(items=[item for item in items if unfit(item)])
+    items[:] = [item for item in items if not unfit(item)]
 
 
 @pytest.fixture(scope="session")

@@ -15,12 +15,17 @@ def init(backend="gloo", **options):
     dist.init_process_group(backend, **{"timeout": TIMEOUT, **options})
 
 
+# If Gloo's thread drops a tensor's last reference while its group is destroyed, PyTorch 2.7 deadlocks.
+_reduced = []
+
+
 def total(value=1):
     """The sum over all ranks."""
     import torch
     import torch.distributed as dist
 
     tensor = torch.tensor([value])
+    _reduced.append(tensor)
     dist.all_reduce(tensor)
     return tensor.item()
 
