@@ -27,6 +27,10 @@ LINK_ID_SIZE = 16
 TICKET_SIZE = LINK_ID_SIZE + 12
 
 
+def shard_of(key: bytes, shards: int) -> int:
+    return crc32(key) % shards
+
+
 def attempt_prefix(attempt: int) -> bytes:
     return b"%b%d/" % (ROOT, attempt)
 

@@ -7,12 +7,11 @@ cached and read ahead. A long value takes two steps: the first finds its length,
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
-from zlib import crc32
 
 from rallypoint_sidecar.engine import BYTES_PER_GET, Done, nothing
 from rallypoint_sidecar.errors import RequestError
 from rallypoint_sidecar.sharded.cache import WriteOnceCache
-from rallypoint_sidecar.sharded.layout import BULK_MARK, MAX_INLINE
+from rallypoint_sidecar.sharded.layout import BULK_MARK, MAX_INLINE, shard_of
 from rallypoint_sidecar.sharded.pipeline import Pipeline
 from rallypoint_sidecar.sharded.rounds import Found
 from rallypoint_sidecar.torch_keys import is_write_once, successors
@@ -64,7 +63,7 @@ class Reader:
         pipelines = self._pipelines
         groups: dict[Pipeline, list[bytes]] = {}
         for key in keys:
-            groups.setdefault(pipelines[crc32(key) % len(pipelines)], []).append(key)
+            groups.setdefault(pipelines[shard_of(key, len(pipelines))], []).append(key)
         return groups
 
     def look_up(
@@ -166,7 +165,7 @@ class Reader:
             self._fetches += 1
             done = partial(self._fetched_write_once, done)
         elif len(keys) == 1:
-            self._pipelines[crc32(keys[0]) % len(self._pipelines)].read(hash_name, keys, size, done)
+            self._pipelines[shard_of(keys[0], len(self._pipelines))].read(hash_name, keys, size, done)
             return
         groups, clears = self.by_shard(keys), self._cache.clears
         everything: dict[bytes, bytes | None] = {}

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
-from zlib import crc32
 
 from rallypoint_sidecar.engine import KEYS_PER_GET, NO_LANE, Cancel, Done, Waiter
 from rallypoint_sidecar.errors import RequestError
 from rallypoint_sidecar.sharded.cache import WriteOnceCache
+from rallypoint_sidecar.sharded.layout import shard_of
 from rallypoint_sidecar.sharded.pipeline import Pipeline
 from rallypoint_sidecar.sharded.reads import Reader, Stored, gather
 from rallypoint_sidecar.sharded.rounds import Callback
@@ -25,11 +25,11 @@ class ShardedSpace:
         self.known = self._reader.values
 
     def _route(self, key: bytes) -> Pipeline:
-        return self._pipelines[crc32(key) % len(self._pipelines)]
+        return self._pipelines[shard_of(key, len(self._pipelines))]
 
     def lane(self, key: bytes) -> int:
         # A read that may be answered without the shard does not queue behind writes to it.
-        return NO_LANE if _answered_locally(key) else crc32(key) % len(self._pipelines)
+        return NO_LANE if _answered_locally(key) else shard_of(key, len(self._pipelines))
 
     def _forgetting(self, key: bytes, done: Callback) -> Callback:
         """Prepare for a change to `key`: whoever may have cached it must forget it."""
