@@ -1,5 +1,6 @@
 """`rallypoint render`: its verdicts on specs, and the files that it reads."""
 
+import io
 import json
 
 import pytest
@@ -8,11 +9,20 @@ from click.testing import CliRunner
 
 from rallypoint.commands.render import command
 from rallypoint_operator.spec.crd import custom_resource_definition
+from rallypoint_operator.spec.documents import read_objects
 from support.cluster import ROOT
 from support.specs import BAD, GOOD, document, template
 
 JOB = document(template=template({"args": ["--lr", "1e-4", "y", "naïve \U0001f600"]}))
-CLEAN = yaml.dump(JOB, sort_keys=False, allow_unicode=True)
+
+
+def dump(value):
+    """PyYAML leaves two of the job's words bare that kubectl does not read as text."""
+    text = yaml.dump(value, sort_keys=False, allow_unicode=True)
+    return text.replace("- 1e-4\n", "- '1e-4'\n").replace("- y\n", "- 'y'\n")
+
+
+CLEAN = dump(JOB)
 
 
 def render(data):
@@ -47,7 +57,7 @@ def test_example_is_valid(name):
 def as_kubectl_gets_it():
     server = {"resourceVersion": "7", "generation": 1, "managedFields": [{"fieldsV1": {"f:spec": {}}}]}
     item = JOB | {"metadata": JOB["metadata"] | server, "status": {"phase": "Running"}}
-    text = yaml.dump({"apiVersion": "v1", "kind": "List", "items": [item]}, sort_keys=False)
+    text = dump({"apiVersion": "v1", "kind": "List", "items": [item]})
     return text.replace("    generation: 1\n", "    creationTimestamp: 2026-01-01T00:00:00Z\n")
 
 
@@ -77,6 +87,21 @@ def test_text_stays_text_for_kubectl():
     assert "- 'y'\n" in output
 
 
+# What `kubectl label --local -o json` (1.32) makes of each.
+BARE_WORDS = {
+    "1e-4": 0.0001, "3E+2": 300, "-.5": -0.5, "2.0": 2, "1_000": 1000, "089": 89, "1e21": 1e21,
+    "0755": 493, "0o755": 493, "0X1F": 31, "-0b11": -3, "0": 0,
+    "y": True, "N": False, "Off": False, "~": None,
+    "yEs": "yEs", "12:30": "12:30", "1234e567": "1234e567", "1.2.3": "1.2.3", "1Gi": "1Gi", "0x": "0x",
+    "2026-01-01": "2026-01-01", "=": "=", "_1": "_1", ".": ".", "'1e-4'": "1e-4",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("word", BARE_WORDS)
+def test_bare_word_is_read_as_kubectl_reads_it(word):
+    assert repr(read_objects(io.BytesIO(f"value: {word}".encode()))) == repr([{"value": BARE_WORDS[word]}])
+
+
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 
 
@@ -91,6 +116,9 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
         (CLEAN.replace("nodes: 2", "nodes: 2\n  store: {tuning: Off}"), "put it in quotes"),
         (CLEAN.replace("nodes: 2", "nodes: 2\n  maxRestart: 1"), "did you mean maxRestarts?"),
         (CLEAN.replace("nodes: 2", 'nodes: 2\n  "\\e[31m": 1'), "spec.\\x1b[31m: unknown field"),
+        (CLEAN.replace("  nodes: 2", "  nodes: 2\n  \xa0suspend: true"), "spec.\\xa0suspend: unknown field"),
+        (CLEAN.replace("'1e-4'", "1e-4"), "args[1]: should be a valid string (put the number in quotes)"),
+        (CLEAN.replace("'y'", "y"), "args[2]: should be a valid string (YAML reads a bare y,"),
         (CLEAN.replace("DistributedJob", "DistributedJobs"), "kind: should be 'DistributedJob'"),
         (CLEAN.replace("v1alpha1", "v1"), "apiVersion"),
         (CLEAN + "---\n" + CLEAN.replace("nodes: 2", "nodes: 0"), "job 2: spec.nodes"),

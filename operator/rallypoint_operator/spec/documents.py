@@ -8,6 +8,7 @@ from typing import IO, Any
 import yaml
 
 from rallypoint_operator.names import Json
+from rallypoint_operator.spec.scalars import KubectlLoader
 
 MAX_BYTES = 3 * 2**20  # the API server's own limit for a request
 MAX_VALUES = 200_000
@@ -18,7 +19,7 @@ class UnreadableFile(Exception):
     pass
 
 
-class _Loader(yaml.CSafeLoader):
+class _Loader(KubectlLoader):
     """Keeps to what JSON can hold, as kubectl does, and refuses a key that is given twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -30,10 +31,6 @@ class _Loader(yaml.CSafeLoader):
                 seen.add(key.value)
         mapping = super().construct_mapping(node, deep)
         return {key if isinstance(key, str) else json.dumps(key): value for key, value in mapping.items()}
-
-
-for _tag in ("timestamp", "value", "binary"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.yaml_constructors["tag:yaml.org,2002:str"])
 
 
 def read_objects(stream: IO[bytes]) -> list[Json]:

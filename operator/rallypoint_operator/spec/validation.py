@@ -108,7 +108,7 @@ def _describe(error: ErrorDetails) -> str:
         return f"{path}: unknown field" + "".join(f" (did you mean {guess}?)" for guess in guesses)
     problem = "should be a mapping" if error["type"] == "model_type" else error["msg"].removeprefix("Input ")
     if isinstance(error["input"], bool) and error["type"] in ("string_type", "literal_error"):
-        problem += " (YAML reads a bare on, off, yes, no, true or false as a boolean: put it in quotes)"
+        problem += " (YAML reads a bare y, n, yes, no, on, off, true or false as a boolean: put it in quotes)"
     elif isinstance(error["input"], int | float) and error["type"] == "string_type":
         problem += " (put the number in quotes)"
     return f"{path}: {problem}"
