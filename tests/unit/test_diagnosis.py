@@ -108,6 +108,24 @@ def test_a_sidecar_stopped_after_the_work_is_no_failure():
     assert pod_record(pod(0, status)).failure is None
 
 
+@pytest.mark.parametrize(
+    ("error", "crashed_at", "blamed"),
+    [
+        ("torch.distributed.DistNetworkError: Failed to recv, got 0 bytes", 4, True),
+        ("torch.distributed.DistNetworkError: Failed to recv, got 0 bytes", 9, False),
+        ("KeyError: 'lr'", 4, False),
+    ],
+)
+def test_a_crashed_sidecar_is_blamed_for_the_store_error_that_follows(error, crashed_at, blamed):
+    crash = {"lastState": {"terminated": ended(137, "OOMKilled", at=crashed_at)}}
+    status = {
+        "initContainerStatuses": [container("rallypoint", running={}) | crash],
+        "containerStatuses": [container(terminated=ended(1, message=error))],
+    }
+    message = diagnosed(after_init([], [VICTIM, pod_record(pod(2, status))])).failure["message"]
+    assert ("llama-0-2" in message and "its sidecar had ended with OOMKilled" in message) == blamed
+
+
 def test_tells_a_slow_program_from_one_without_the_hook():
     assert diagnosed(lacking_rank_2()).status["missing"][0]["cause"] == "NotInInit"
     result = diagnosed(lacking_rank_2(hooked=[0, 1, 3]))

@@ -6,7 +6,7 @@ from rallypoint_operator.control.mirror import Mirror
 from rallypoint_operator.diagnosis import Cause, Exit, Worker
 from rallypoint_operator.diagnosis.text import timestamp
 from rallypoint_operator.lifecycle.decide import decide
-from rallypoint_operator.lifecycle.endings import RUNNING_PODS_KEPT
+from rallypoint_operator.lifecycle.endings import STOPS_AT_ONCE
 from rallypoint_operator.lifecycle.pacing import write_interval
 from rallypoint_operator.lifecycle.plan import Facts
 from rallypoint_operator.observed import Observed, Pod, ShardSet, WorkerJob, record
@@ -32,7 +32,7 @@ def indexed_job(attempt=0, **fields):
 
 def pod(index, failure=None, **fields):
     name = f"job-0-{index}"
-    state = Worker(name, role="worker", index=index, created=NOW - 90, started=NOW - 80, failure=failure)
+    state = Worker(name, "worker", index, "node", created=NOW - 90, started=NOW - 80, failure=failure)
     fields = {"component": "worker", "name": name, "running": not failure, "ended": bool(failure)} | fields
     return Pod(kind="Pod", uid=name, attempt=0, owner_uid="job", state=state, **fields)
 
@@ -146,33 +146,39 @@ def test_shards_outlast_workers_that_are_still_saving():
     assert plan([pod(0, gone=True)], suspend=True).store == "release"
 
 
-def test_stopping_a_large_job_takes_a_bounded_number_of_writes():
+def test_failed_job_keeps_the_log_of_every_pod_that_has_a_node():
     failed = LAUNCHED | {"phase": "Failed", "completionTime": timestamp(NOW)}
-    jobs, workers = [indexed_job(keeps_pods=True)], [pod(index) for index in range(2000)]
-    stopped = {child.name for child, _ in plan(workers, jobs, failed).patch}
-    assert len(stopped) == RUNNING_PODS_KEPT
-    workers = [replace(one, stopped=one.name in stopped) for one in workers]
-    assert not plan(workers, jobs, failed).patch
+    jobs, told = [indexed_job(keeps_pods=True)], []
+    unscheduled = replace(pod(200, running=False), state=Worker("job-0-200", role="worker", index=200))
+    workers = [*map(pod, range(200)), unscheduled]
+    while patches := plan(workers, jobs, failed, now=NOW + 100).patch:
+        assert len(patches) <= STOPS_AT_ONCE
+        told += [child.name for child, _ in patches]
+        workers = [replace(one, stopped=one.name in told) for one in workers]
+    assert sorted(told) == sorted(one.name for one in workers[:200])
     workers = [replace(one, ended=one.stopped) for one in workers]
     assert [child.kind for child, _ in plan(workers, jobs, failed).patch] == ["Job"]
 
 
-def test_pods_that_only_appear_are_not_news_but_a_new_cause_is():
-    def status(*obstacles):
-        waiting = [
-            replace(pod(index), state=Worker(f"job-0-{index}", role="worker", index=index, obstacle=obstacle))
+def test_status_stands_still_while_pods_only_appear_and_tells_a_new_cause():
+    def status(*obstacles, now=NOW):
+        states = [
+            Worker(f"job-0-{index}", role="worker", index=index, created=NOW - 1, obstacle=obstacle)
             for index, obstacle in enumerate(obstacles)
         ]
-        return plan(waiting, status=before, nodes=4).status
+        waiting = [replace(pod(state.index), state=state) for state in states]
+        return plan(waiting, status=before, nodes=500, now=now).status
 
-    before = LAUNCHED
-    before = status(Cause.UNSCHEDULABLE)
-    assert write_interval(before, status(*[Cause.UNSCHEDULABLE] * 3)) == 60
-    assert write_interval(before, status(*[Cause.UNSCHEDULABLE] * 4)) == 3
-    assert write_interval(before, status(Cause.UNSCHEDULABLE, Cause.IMAGE_PULL)) == 3
-    pulling = status(Cause.IMAGE_PULL)
-    assert write_interval(pulling, status(Cause.IMAGE_PULL, Cause.IMAGE_PULL)) == 3
-    assert write_interval(before, plan([pod(0, CRASH)], status=before, nodes=4).status) == 0
+    before, full = LAUNCHED, [Cause.UNSCHEDULABLE]
+    before = status(*full * 10)
+    assert "at least 5 pods" in before["message"]
+    assert sum(group["rankCount"] for group in before["missing"]) == 500
+    assert status(*full * 400, *[Cause.NOT_SCHEDULED] * 20) == before
+    assert "pod job-0-400 cannot pull the image" in status(*full * 400, Cause.IMAGE_PULL)["message"]
+    assert "500 pods" in status(*full * 500)["message"]
+    assert "400 pods" in status(*full * 400, now=NOW + 60)["message"], "creation has stalled"
+    assert write_interval(before, status(*full * 500)) == 3
+    assert write_interval(before, plan([pod(0, CRASH)], status=before, nodes=500).status) == 0
 
 
 def service(uid, version):

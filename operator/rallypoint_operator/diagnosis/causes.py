@@ -13,6 +13,8 @@ PODS_LISTED = 5
 GROUPS_IN_MESSAGE = 3
 # Python loads the hook as it starts, and the roster lags by a moment.
 HOOK_GRACE_SECONDS = 3.0
+# Pods are still being created if one has appeared within this time.
+CREATING_SECONDS = 10.0
 
 _PREDICATES = {
     Cause.OOM_KILLED: "{was} OOMKilled",
@@ -29,6 +31,7 @@ _PREDICATES = {
     Cause.STARTING: "{is_} starting",
     Cause.NOT_IN_INIT: "started but {has} not reached init",
 }
+_PASSING = (Cause.NOT_SCHEDULED, Cause.STARTING)
 _WHY_NO_HOOK = "Python has not started yet, or it runs with -I, -E, -S or a replaced PYTHONPATH"
 
 
@@ -78,26 +81,29 @@ def lacks_hook(seen: Observation, node: str, now: float) -> bool:
     return started is not None and node not in seen.hooked and now - started > HOOK_GRACE_SECONDS
 
 
+def _pods_are_appearing(seen: Observation, present: Attendance, now: float) -> bool:
+    newest = max((worker.created or 0 for worker in seen.workers), default=0)
+    some_to_come = not present.absent.keys() <= seen.by_node.keys()
+    return some_to_come and not seen.pod_problem and now - newest < CREATING_SECONDS
+
+
 def missing_groups(seen: Observation, present: Attendance, now: float) -> list[dict[str, Any]]:
+    """Kubernetes creates a large job's pods over minutes, and a status that counted them would be rewritten
+    all that time. So meanwhile each cause names only its first pods, and the rest count as not created.
+    """
+    appearing = _pods_are_appearing(seen, present, now)
     details: dict[Cause, dict[str, str]] = defaultdict(dict)
     for node in present.absent:
         cause, detail = cause_of(seen, node, now)
+        if appearing and (cause in _PASSING or len(details[cause]) >= PODS_LISTED):
+            cause, detail = Cause.NO_POD, ""
         details[cause][node] = detail
     groups = []
     for cause in Cause:
         if nodes := details.get(cause):
             ranks = [rank for node in nodes for rank in present.absent[node]]
-            commonest = plain(Counter(nodes.values()).most_common(1)[0][0])
-            groups.append(
-                {
-                    "cause": cause.value,
-                    "ranks": ranges(ranks),
-                    "rankCount": len(ranks),
-                    "podCount": len(nodes),
-                    "pods": [seen.whereabouts(node) for node in list(nodes)[:PODS_LISTED]],
-                    "message": f"{seen.introduce(nodes)} {happened(cause, commonest, len(nodes))}",
-                }
-            )
+            counts = {"ranks": ranges(ranks), "rankCount": len(ranks), "podCount": len(nodes)}
+            groups.append({"cause": cause.value, **counts, **_described(seen, cause, nodes, appearing)})
         elif cause is Cause.NO_SUCH_RANK and (beyond := present.beyond):
             groups.append(
                 {
@@ -110,6 +116,17 @@ def missing_groups(seen: Observation, present: Attendance, now: float) -> list[d
                 }
             )
     return groups
+
+
+def _described(seen: Observation, cause: Cause, details: dict[str, str], appearing: bool) -> dict[str, Any]:
+    if appearing and cause is Cause.NO_POD:
+        return {"message": "Kubernetes is still creating the job's pods"}
+    commonest = plain(Counter(details.values()).most_common(1)[0][0])
+    bound = "at least " if appearing and len(details) == PODS_LISTED else ""
+    return {
+        "pods": [seen.whereabouts(node) for node in list(details)[:PODS_LISTED]],
+        "message": f"{bound}{seen.introduce(details)} {happened(cause, commonest, len(details))}",
+    }
 
 
 def waiting_message(present: Attendance, groups: list[dict[str, Any]]) -> str:

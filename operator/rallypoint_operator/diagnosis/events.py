@@ -11,7 +11,6 @@ from rallypoint_operator.diagnosis.workers import Cause
 
 STALL_SECONDS = 10.0
 LONG_WAIT_EVENT_SECONDS = 60.0
-_MESSAGE_LIMIT = 1024  # the API server's
 _NEVER_ORDINARY = {
     Cause.OOM_KILLED,
     Cause.CRASHED,
@@ -35,7 +34,7 @@ def new_events(seen: Observation, status: Mapping[str, Any], now: float) -> list
         reason: message for reason, message in _news(seen, status, now) if reason not in entry["reported"]
     }
     return [
-        Event("Normal" if reason == "RendezvousComplete" else "Warning", reason, message[:_MESSAGE_LIMIT])
+        Event("Normal" if reason == "RendezvousComplete" else "Warning", reason, message)
         for reason, message in fresh.items()
     ]
 

@@ -14,6 +14,9 @@ Json: TypeAlias = Mapping[str, Any]
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _ORDINARY_WAITS = {"ContainerCreating", "PodInitializing"}
 _EXCEPTION_LINE = re.compile(r"\b\w*(?:Error|Exception)\b: .*")
+_LOST_STORE = re.compile(
+    r"Dist(?:Store|Network)Error|Rendezvous\w+Error|Broken pipe|Connection reset by peer"
+)
 _LAUNCHER_SUMMARY = "ChildFailedError"
 
 
@@ -84,7 +87,7 @@ def _failure(pod: Json, conditions: Mapping[str, Json]) -> Exit | None:
         if container["name"] not in helpers:
             ended = _state(container, "terminated") or _state(container, "terminated", "lastState")
             if ended and (ended.get("exitCode") or ended.get("reason") == "OOMKilled"):
-                exits.append(_container_exit(ended, metadata))
+                exits.append(_after_sidecar_crash(pod, _container_exit(ended, metadata)))
     if disruption.get("status") == "True" and disruption.get("reason") == "TerminationByKubelet":
         # The kubelet stops the containers first and sets the condition afterwards.
         exits[0] = replace(exits[0], at=min(exit.at for exit in exits))
@@ -106,6 +109,17 @@ def _container_exit(ended: Json, metadata: Json) -> Exit:
         cause=causes.get(ended.get("reason", ""), Cause.CRASHED),
         last_words=last_words(ended.get("message") or ""),
     )
+
+
+def _after_sidecar_crash(pod: Json, ended: Exit) -> Exit:
+    """A rank may outlive its sidecar for hours, and fails only when it next uses the store."""
+    sidecar: Json = next((one for one in _containers(pod) if one["name"] == SIDECAR_CONTAINER), {})
+    crash = _state(sidecar, "terminated", "lastState") or _state(sidecar, "terminated") or {}
+    crashed_at = _time(crash.get("finishedAt")) if crash.get("exitCode") else None
+    if crashed_at is None or crashed_at > ended.at or not _LOST_STORE.search(ended.last_words):
+        return ended
+    words = f"its sidecar had ended with {crash.get('reason', 'Error')}, code {crash['exitCode']}"
+    return replace(ended, last_words=words)
 
 
 def last_words(log_tail: str) -> str:

@@ -11,9 +11,9 @@ from rallypoint_operator.names import Json
 from rallypoint_operator.observed import STOP_DEADLINE, Child, WorkerJob
 from rallypoint_operator.spec.model import MAX_INT32
 
-# Keeping a running pod's log takes a write for that pod, so only this many are kept.
-RUNNING_PODS_KEPT = 16
-MAX_STOP_SECONDS = 60
+STOPS_AT_ONCE = 64
+# A pod on a dead node never reports that it has stopped.
+MAX_STOP_SECONDS = 900
 
 _RELEASED = Condition("StoreReady", False, "Released", "the job has finished")
 
@@ -74,21 +74,16 @@ def wind_down(facts: Facts) -> Plan:
 
 
 def _stop_workers(facts: Facts, since: float) -> list[tuple[Child, Json]]:
-    """A pod past its deadline is stopped and stays. A Job past its own deletes the pods that are left."""
+    """A pod past its deadline is stopped and stays. A Job past its own deletes the pods that are left.
+
+    The write to each pod takes the place of the Job's deleting it, which would lose its log.
+    """
     jobs = [job for job in facts.jobs if _is_active(job)]
     stop = {"spec": {"activeDeadlineSeconds": STOP_DEADLINE}}
-    pods = [
-        pod
-        for pod in facts.live_workers
-        if not pod.deleting and any(pod.owner_uid == job.uid for job in jobs)
+    owners = {job.uid for job in jobs}
+    placed = [
+        pod for pod in facts.live_workers if pod.state.host and not pod.deleting and pod.owner_uid in owners
     ]
-    if since < MAX_STOP_SECONDS:
-        room = RUNNING_PODS_KEPT - sum(pod.stopped for pod in facts.observed.workers)
-        at_fault = facts.status.get("firstFailure", {}).get("pod")
-        running = [pod for pod in pods if pod.running and not pod.stopped]
-        running.sort(key=lambda pod: (pod.name != at_fault, pod.state.index))
-        if room > 0 and running:
-            return [(pod, stop) for pod in running[:room]]
-        if any(pod.stopped or pod.finished_at or (pod.state.failure and not pod.running) for pod in pods):
-            return []
-    return [(job, stop) for job in jobs]
+    if untold := [pod for pod in placed if not pod.stopped and not pod.finished_at]:
+        return [(pod, stop) for pod in untold[:STOPS_AT_ONCE]]
+    return [] if placed and since < MAX_STOP_SECONDS else [(job, stop) for job in jobs]

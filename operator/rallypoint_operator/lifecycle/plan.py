@@ -28,6 +28,7 @@ class Phase(StrEnum):
 
 
 FINISHED = (Phase.SUCCEEDED, Phase.FAILED)
+STOPPED = (*FINISHED, Phase.SUSPENDED)
 
 
 class RestartCause(StrEnum):
