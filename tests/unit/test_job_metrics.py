@@ -1,7 +1,10 @@
+from rallypoint_operator.diagnosis.text import timestamp
 from rallypoint_operator.metrics import JobMetrics
 
 STALLED = {
     "phase": "Rendezvous",
+    "phaseTime": timestamp(100),
+    "restartsByCause": {"PodLost": 1},
     "ranks": {"joined": 6, "expected": 8, "missing": "2-3"},
     "missing": [{"cause": "ImagePull", "rankCount": 2}],
 }
@@ -16,11 +19,10 @@ def samples(metrics):
 
 
 def test_a_jobs_series_follow_its_status_and_go_with_it():
-    clock = [100.0]
-    metrics = JobMetrics(lambda: clock[0])
-    metrics.record("ml", "llama", STALLED, {"Crashed": 1})
-    clock[0] += 7
-    metrics.record("ml", "llama", STALLED, {"Crashed": 1})
+    causes = ("WorkerFailed", "PodLost", "RendezvousFailed", "StoreLost", "Disruption")
+    restarts = {("restarts_total", "ml", "llama", cause): int(cause == "PodLost") for cause in causes}
+    metrics = JobMetrics(lambda: 107)
+    metrics.record("ml", "llama", STALLED)
     assert samples(metrics) == {
         ("ranks", "ml", "llama", "expected"): 8,
         ("ranks", "ml", "llama", "joined"): 6,
@@ -28,9 +30,9 @@ def test_a_jobs_series_follow_its_status_and_go_with_it():
         ("missing_ranks", "ml", "llama", "ImagePull"): 2,
         ("phase_seconds", "ml", "llama", "Rendezvous"): 7,
         ("long_waits", "ml", "llama"): 0,
-        ("restarts_total", "ml", "llama", "Crashed"): 1,
+        **restarts,
     }
-    metrics.record("ml", "llama", STALLED | {"phase": "Failed"}, {})
-    assert samples(metrics) == {("phase_seconds", "ml", "llama", "Failed"): 0}
+    metrics.record("ml", "llama", STALLED | {"phase": "Failed", "phaseTime": timestamp(107)})
+    assert samples(metrics) == {("phase_seconds", "ml", "llama", "Failed"): 0, **restarts}
     metrics.forget("ml", "llama")
     assert samples(metrics) == {}

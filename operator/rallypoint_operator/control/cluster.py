@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -12,8 +11,8 @@ from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.control.api import Api, ApiError
 from rallypoint_operator.control.loops import Loops
 from rallypoint_operator.control.mirror import Mirror
-from rallypoint_operator.diagnosis import Event
-from rallypoint_operator.diagnosis.text import plain, timestamp
+from rallypoint_operator.diagnosis.text import plain
+from rallypoint_operator.lifecycle.plan import Rejection
 from rallypoint_operator.names import Gang, Json
 from rallypoint_operator.observed import Child, Observed
 
@@ -23,11 +22,11 @@ logger = logging.getLogger(__name__)
 
 
 class ChildRejected(Exception):
-    """The cluster refuses an object that a gang needs. If `final`, trying again cannot help."""
+    """The cluster refuses an object that a gang needs."""
 
     def __init__(self, reason: str, message: str, final: bool = False) -> None:
-        super().__init__(plain(message, 1000))
-        self.reason, self.final = reason, final
+        super().__init__(message)
+        self.rejection = Rejection(reason, plain(message, 1000), final)
 
 
 @dataclass
@@ -92,29 +91,3 @@ class Cluster:
         await self.api.delete(child.kind, gang.namespace, child.name, child.uid, foreground=has_pods)
         self.mirror.note_deleting(gang.key, child.uid)
         logger.info("%s/%s: deleted %s %s", gang.namespace, gang.name, child.kind, child.name)
-
-    async def post_event(self, gang: Gang, identity: str, event: Event) -> None:
-        """An Event on the gang's owner. One `identity` is posted once, even across restarts."""
-        owner = {key: (gang.owner or {}).get(key) for key in ("apiVersion", "kind", "name", "uid")}
-        now = timestamp(time.time())
-        body = {
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {
-                "name": f"{gang.name}.{names.digest(gang.id + identity)[:16]}",
-                "namespace": gang.namespace,
-            },
-            "involvedObject": owner | {"namespace": gang.namespace},
-            "type": event.type,
-            "reason": event.reason,
-            "message": event.message[:1024],
-            "source": {"component": "rallypoint"},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        try:
-            await self.api.create(body)
-        except ApiError as error:
-            if error.code != 409:
-                logger.warning("%s/%s: cannot post an Event: %s", gang.namespace, gang.name, error)

@@ -11,18 +11,18 @@ from rallypoint_operator.children import workers
 from rallypoint_operator.control import stores
 from rallypoint_operator.control.api import ApiError
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
+from rallypoint_operator.control.events import Events
+from rallypoint_operator.control.loops import RESYNC_SECONDS
+from rallypoint_operator.control.retries import Retries
 from rallypoint_operator.diagnosis.text import epoch, plain
 from rallypoint_operator.lifecycle.decide import decide
 from rallypoint_operator.lifecycle.pacing import write_interval
-from rallypoint_operator.lifecycle.plan import FINISHED, Facts, Phase, Plan, Rejection, RestartCause
+from rallypoint_operator.lifecycle.plan import FINISHED, Facts, Phase, Plan
 from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
 from rallypoint_operator.observed import GangKey
 from rallypoint_operator.spec.validation import DistributedJob, InvalidJob, parse_job
 from rallypoint_operator.store_state import StoreReports
-
-RESYNC_SECONDS = 300
-MAX_RETRY_SECONDS = 20
 
 logger = logging.getLogger(__name__)
 
@@ -50,13 +50,8 @@ class JobController:
             ):
                 self._metrics.forget(key[0], name)
         elif "phaseTime" in (status := reconciler.status):
-            record_metrics(self._metrics, key[0], name, status)
+            self._metrics.record(key[0], name, status)
         return delay
-
-
-def record_metrics(metrics: JobMetrics, namespace: str, name: str, status: Json) -> None:
-    restarts = {cause.value: 0 for cause in RestartCause} | status.get("restartsByCause", {})
-    metrics.record(namespace, name, status, restarts, epoch(status["phaseTime"]))
 
 
 class _Reconciler:
@@ -67,9 +62,8 @@ class _Reconciler:
         self._cluster, self._body, self._deleted = cluster, body, False
         self._parsed: tuple[object, DistributedJob] | None = None
         self._reader = stores.StoreReader(cluster)
-        self._rejection: Rejection | None = None
-        self._retry_delay = self._retry_at = self._written_at = 0.0
-        self._posted: set[str] = set()
+        self._retries, self._events = Retries(), Events(cluster.api)
+        self._written_at = 0.0
         # The watches may not have listed its children yet, which matters unless it is new or long finished.
         settled = time.time() - epoch(self.status.get("completionTime", "9999-01-01T00:00Z")) > RESYNC_SECONDS
         self._resync_at = time.monotonic() + RESYNC_SECONDS if settled or not self.status else 0.0
@@ -125,7 +119,7 @@ class _Reconciler:
                     return 0
         await self._post_events(job, plan, attempt)
         await self._act(job, plan)
-        return min(wake_after, self._retry_delay) if self._rejection else wake_after
+        return min(wake_after, self._retries.delay) if self._retries.rejection else wake_after
 
     def _job(self) -> DistributedJob:
         version = self._body["metadata"]["generation"], self._body["metadata"].get("labels")
@@ -157,15 +151,15 @@ class _Reconciler:
         gang = self._job().gang
         active = self.status.get("phase") not in FINISHED
         reports = await self._reader.read(gang) if active else StoreReports()
-        job = self._job()
-        facts = Facts(job, self.status, self._cluster.observed(gang), time.time(), reports, self._rejection)
+        job, observed = self._job(), self._cluster.observed(gang)
+        facts = Facts(job, self.status, observed, time.time(), reports, self._retries.rejection)
         return self._body, job, decide(facts)
 
     def _cannot_be_undone(self, body: Json, job: DistributedJob, plan: Plan) -> bool:
         """Watches of different kinds run apart, so such a step is first checked against fresh lists."""
         before = body.get("status", {})
         finishes = "completionTime" in plan.status and "completionTime" not in before
-        creates = self._is_retry_due() and (
+        creates = self._retries.due and (
             plan.launch or (plan.store == "provide" and self._lacks_parts(job, plan))
         )
         return finishes or creates or plan.expired or plan.status["attempt"] != before.get("attempt")
@@ -174,9 +168,6 @@ class _Reconciler:
         request = workers.store_request(job, plan.status["shards"])
         has_service = self._cluster.observed(job.gang).has(workers.worker_service(job))
         return not (has_service and stores.store_is_whole(self._cluster, request))
-
-    def _is_retry_due(self) -> bool:
-        return time.monotonic() >= self._retry_at
 
     async def _write_status(self, body: Json, status: Json) -> bool:
         """False if the job has changed since the plan was made."""
@@ -196,9 +187,7 @@ class _Reconciler:
 
     async def _post_events(self, job: DistributedJob, plan: Plan, attempt: int) -> None:
         for event in plan.events:
-            if (identity := f"{attempt}/{event.reason}") not in self._posted:
-                await self._cluster.post_event(job.gang, identity, event)
-                self._posted.add(identity)
+            await self._events.post(job.gang, attempt, event)
 
     async def _act(self, job: DistributedJob, plan: Plan) -> None:
         cluster, gang = self._cluster, job.gang
@@ -210,17 +199,13 @@ class _Reconciler:
         if plan.store == "release":
             await stores.release_store(cluster, gang)
         if not plan.launch and plan.store != "provide":
-            self._rejection, self._retry_at = None, 0
-        elif self._is_retry_due():
+            self._retries.clear()
+        elif self._retries.due:
             try:
                 await self._create_children(job, plan)
-                self._rejection = None
+                self._retries.clear()
             except ChildRejected as error:
-                rejection = Rejection(error.reason, str(error), error.final)
-                again = rejection == self._rejection
-                self._rejection = rejection
-                self._retry_delay = min(2 * self._retry_delay, MAX_RETRY_SECONDS) if again else 0.5
-                self._retry_at = time.monotonic() + self._retry_delay
+                self._retries.refused(error)
                 cluster.loops.wake(gang.key)
 
     async def _create_children(self, job: DistributedJob, plan: Plan) -> None:

@@ -13,6 +13,8 @@ from rallypoint_operator.observed import GangKey
 # Lets a burst of pod events cost one pass.
 PAUSE_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 30
+# A watch can miss a deletion, so each gang is listed afresh this often.
+RESYNC_SECONDS = 300
 
 logger = logging.getLogger(__name__)
 

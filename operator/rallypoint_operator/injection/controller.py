@@ -11,7 +11,9 @@ from rallypoint_operator.children.store import StoreRequest
 from rallypoint_operator.control import stores
 from rallypoint_operator.control.api import ApiError, Resource
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
-from rallypoint_operator.control.jobs import MAX_RETRY_SECONDS, RESYNC_SECONDS, record_metrics
+from rallypoint_operator.control.events import Events
+from rallypoint_operator.control.loops import RESYNC_SECONDS
+from rallypoint_operator.control.retries import Retries
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.workers import Cause
 from rallypoint_operator.injection.admission import is_labelled
@@ -21,7 +23,7 @@ from rallypoint_operator.injection.record import record_body, recorded_owner, re
 from rallypoint_operator.injection.scene import Member, Scene, active_pods, store_in_use
 from rallypoint_operator.injection.workloads import READERS, Workload
 from rallypoint_operator.lifecycle.pacing import write_interval
-from rallypoint_operator.lifecycle.plan import FINISHED, IDLE_SECONDS, Plan, Rejection
+from rallypoint_operator.lifecycle.plan import FINISHED, IDLE_SECONDS, Plan
 from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
 from rallypoint_operator.observed import GangKey
@@ -68,7 +70,7 @@ class InjectionController:
             del self._gangs[key]
             self._metrics.forget(gang.namespace, gang.name)
         elif status:
-            record_metrics(self._metrics, gang.namespace, gang.name, status)
+            self._metrics.record(gang.namespace, gang.name, status)
         return delay
 
 
@@ -83,10 +85,8 @@ class _Reconciler:
         self._reader = stores.StoreReader(cluster)
         self._workload: Workload | None = None
         self._pods_at_last_read: set[str] = set()
-        self._rejection: Rejection | None = None
-        self._posted: set[str] = set()
-        self._read_at = self._written_at = self._resync_at = self._retry_at = -math.inf
-        self._retry_delay = 0.0
+        self._retries, self._events = Retries(), Events(cluster.api)
+        self._read_at = self._written_at = self._resync_at = -math.inf
 
     @property
     def status(self) -> Json:
@@ -119,31 +119,28 @@ class _Reconciler:
 
         for uid in self.members.keys() - {pod.uid for pod in cluster.observed(self.gang).workers}:
             del self.members[uid]
-        scene = Scene(workload, self.members, observed, self.status, time.time(), reports, self._rejection)
+        retries = self._retries
+        scene = Scene(workload, self.members, observed, self.status, time.time(), reports, retries.rejection)
         plan = decide(scene)
         try:
             wake_after = await self._report(plan)
-            if plan.store == "provide" and time.monotonic() >= self._retry_at:
+            if plan.store == "provide" and retries.due:
                 await self._provide(scene)
-                self._rejection, self._retry_delay = None, 0
+                retries.clear()
         except ChildRejected as error:
-            await self._back_off(error)
-            await self._post(plan.status["attempt"], Event("Warning", error.reason, str(error)))
-            return 0 if self._record else self._retry_delay
+            retries.refused(error)
+            rejection = error.rejection
+            if rejection.final:
+                # A StatefulSet would recreate a pod that the kubelet refuses several times a second.
+                await stores.release_store(cluster, self.gang)
+            await self._post(plan.status["attempt"], Event("Warning", rejection.reason, rejection.message))
+            return 0 if self._record else retries.delay
         if plan.store == "release" and (observed.shard_set or observed.others):
             # A watch can lag, and a pod that it has not shown yet may be using the store.
             await cluster.refresh(self.gang)
             if decide(replace(scene, observed=cluster.observed(self.gang))).store == "release":
                 await stores.release_store(cluster, self.gang)
         return wake_after
-
-    async def _back_off(self, error: ChildRejected) -> None:
-        self._rejection = Rejection(error.reason, str(error))
-        self._retry_delay = min(2 * self._retry_delay or 0.5, MAX_RETRY_SECONDS)
-        self._retry_at = time.monotonic() + (RESYNC_SECONDS if error.final else self._retry_delay)
-        if error.final:
-            # A StatefulSet would recreate a pod that the kubelet refuses several times a second.
-            await stores.release_store(self._cluster, self.gang)
 
     def _is_at_rest(self) -> bool:
         """A cluster may keep thousands of finished Jobs, and they must cost no requests."""
@@ -205,7 +202,6 @@ class _Reconciler:
                 "ConfigMap", gang.namespace, gang.status_name, record["metadata"]["uid"]
             )
         self._record = None
-        self._posted.clear()
 
     async def _report(self, plan: Plan) -> float:
         """Writes the status and posts its Events. Returns the longest wait before the next pass."""
@@ -226,11 +222,9 @@ class _Reconciler:
         return plan.wake_after
 
     async def _post(self, attempt: int, event: Event) -> None:
-        if (identity := f"{self._owner.uid}/{attempt}/{event.reason}") not in self._posted:
-            if self._owner.group is not None:
-                event = replace(event, message=f"group {self._owner.group}: {event.message}")
-            await self._cluster.post_event(self.gang, identity, event)
-            self._posted.add(identity)
+        if self._owner.group is not None:
+            event = replace(event, message=f"group {self._owner.group}: {event.message}")
+        await self._events.post(self.gang, attempt, event)
 
     async def _provide(self, scene: Scene) -> None:
         cluster, gang, first = self._cluster, self.gang, scene.asking[0]

@@ -9,20 +9,19 @@ from rallypoint_operator.diagnosis.text import counted, epoch, some, timestamp
 from rallypoint_operator.diagnosis.workers import Cause
 from rallypoint_operator.injection.scene import Scene, store_in_use
 from rallypoint_operator.lifecycle.attempts import UNSTARTED, diagnosed_conditions, phase_of
-from rallypoint_operator.lifecycle.plan import FINISHED, IDLE_SECONDS, Phase, Plan, RestartCause, status_in
+from rallypoint_operator.lifecycle.plan import IDLE_SECONDS, STOPPED, Phase, Plan, RestartCause, status_in
 from rallypoint_operator.names import INJECT_LABEL, Json
 from rallypoint_operator.store_state import store_ready, store_tuned
 
 # How long a store outlasts the last pod of a workload that has not stopped, and so may make more.
 LINGER_SECONDS = 30
 _NO_PODS = "the workload has no pods"
-_STOPPED = (*FINISHED, Phase.SUSPENDED)
 _WARNINGS = ("Rejected", "SysctlForbidden", "InvalidSpec", "StoreLost", "ShardCountMismatch")
 
 
 def decide(scene: Scene) -> Plan:
     status, events = _in_present_attempt(scene), list[Event]()
-    in_use, was_stopped = store_in_use(scene.observed), status["phase"] in _STOPPED
+    in_use, was_stopped = store_in_use(scene.observed), status["phase"] in STOPPED
     long_idle = (
         not in_use and "idleTime" in status and scene.now - epoch(status["idleTime"]) >= LINGER_SECONDS
     )
@@ -57,7 +56,7 @@ def _in_present_attempt(scene: Scene) -> Json:
     oldest = scene.active[0].state.created or scene.now
     if "launchTime" not in status:
         return status | {"launchTime": timestamp(oldest)}
-    attempt, was_stopped = status["attempt"], status["phase"] in _STOPPED
+    attempt, was_stopped = status["attempt"], status["phase"] in STOPPED
     failure = status["firstFailure"] if status.get("firstFailure", {}).get("attempt") == attempt else {}
     turns = [epoch(failure["time"])] if failure else []
     for entry in status.get("timeline", ()):
@@ -111,7 +110,7 @@ def _diagnosed(scene: Scene, status: Json) -> tuple[Json, list[Event]]:
 
 
 def _stop_shown_by_pods(scene: Scene) -> Phase:
-    if scene.status["phase"] in _STOPPED:
+    if scene.status["phase"] in STOPPED:
         return Phase(scene.status["phase"])
     if not (ended := [pod for pod in scene.observed.workers if not pod.gone]):
         return Phase.SUSPENDED
