@@ -1,12 +1,18 @@
 import json
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import click
 import pytest
+from click.testing import CliRunner
 from rich.console import Console
 
 from rallypoint.commands.status import command
 from rallypoint.status.source import Target
 from rallypoint.status.view import one_line, overview
+from rallypoint_operator.injection.placement import LEADER_WORKER_SET, Owner
+from rallypoint_operator.injection.record import record_body
 from rallypoint_sidecar.errors import SetupError
 from support.processes import free_port
 
@@ -35,10 +41,43 @@ def test_refuses_what_is_no_job_name(text):
         command.main([text], standalone_mode=False)
 
 
-def kubeconfig(server):
-    context = {"name": "test", "context": {"cluster": "test"}}
-    clusters = [{"name": "test", "cluster": {"server": server}}]
-    return json.dumps({"current-context": "test", "contexts": [context], "clusters": clusters})
+def kubeconfig(server, name="test", **context):
+    contexts = [{"name": name, "context": {"cluster": name, **context}}]
+    clusters = [{"name": name, "cluster": {"server": server}}]
+    return json.dumps({"current-context": name, "contexts": contexts, "clusters": clusters})
+
+
+@pytest.fixture
+def api(tmp_path, monkeypatch):
+    """The API server of $KUBECONFIG. It gives its `answers`, each a status and a body, in turn."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            code, body = server.answers.pop(0)
+            self.send_response(code)
+            self.send_header("Content-Type", "text/html" if isinstance(body, str) else "application/json")
+            self.end_headers()
+            self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        (tmp_path / "config").write_text(kubeconfig(server.url))
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+        monkeypatch.setattr("rallypoint.commands.status._POLL_SECONDS", 0)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def stored(phase):
+    return 200, {"kind": "DistributedJob", "status": {"phase": phase, "message": f"it is {phase}"}}
+
+
+def status(*arguments, env=None):
+    return CliRunner().invoke(command, arguments, env=env, catch_exceptions=False, standalone_mode=False)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +87,7 @@ def kubeconfig(server):
         ("", [], "kubeconfig"),
         ("a: [", [], "cannot use the kubeconfig"),
         ("just text", [], "cannot use the kubeconfig"),
+        ("clusters: [{name: a}, {cluster: {}}]", [], "cannot use the kubeconfig"),
         (kubeconfig("http://127.0.0.1:PORT"), ["--context", "other"], "other"),
         (kubeconfig("http://127.0.0.1:PORT"), [], "cannot reach http://127.0.0.1"),
     ],
@@ -58,6 +98,62 @@ def test_names_what_keeps_it_from_the_cluster(tmp_path, content, flags, words):
         path.write_text(content.replace("PORT", str(free_port())))
     with pytest.raises(SetupError, match=words):
         command.main(["llama", "--kubeconfig", str(path), *flags], standalone_mode=False)
+
+
+@pytest.mark.parametrize(
+    ("files", "flags", "namespace"),
+    [
+        ("a b", [], "in-a"),
+        ("absent empty unset b a", [], "in-b"),
+        ("a unset", [], "in-a"),
+        ("a b", ["--context", "b"], "in-b"),
+        ("a b", ["-n", "ml"], "ml"),
+    ],
+)
+def test_chooses_the_context_that_kubectl_would(api, tmp_path, files, flags, namespace):
+    for name in "ab":
+        (tmp_path / name).write_text(kubeconfig(api.url, name, namespace=f"in-{name}"))
+    (tmp_path / "empty").touch()
+    (tmp_path / "unset").write_text('current-context: ""')
+    api.answers = [stored("Running")]
+    paths = os.pathsep.join(str(tmp_path / name) for name in files.split())
+    printed = status("llama", "-o", "json", *flags, env={"KUBECONFIG": paths}).stdout
+    assert json.loads(printed)["namespace"] == namespace
+
+
+@pytest.mark.parametrize(
+    ("target", "answer", "words"),
+    [
+        ("llama", (404, {"message": "not found"}), "no DistributedJob llama in namespace default"),
+        ("llama", (404, "404 page not found"), "is Rallypoint installed"),
+        ("llama", (403, {"message": "forbidden\x1b[2J"}), r"forbidden\\x1b"),
+        ("llama", (200, "<html>Sign in</html>"), "does not answer as a Kubernetes API server"),
+        ("llama", (200, {"ok": True}), "does not answer as a Kubernetes API server"),
+        ("job/llama", (200, "<html>Sign in</html>"), "does not answer as a Kubernetes API server"),
+        ("job/llama", (404, "404 page not found"), "does not answer as a Kubernetes API server"),
+        ("job/llama", (200, {"kind": "ConfigMapList", "items": []}), "no status for job/llama"),
+    ],
+)
+def test_names_what_the_server_refused(api, target, answer, words):
+    api.answers = [answer]
+    with pytest.raises(SetupError, match=words):
+        status(target)
+
+
+def test_shows_a_workloads_groups_in_order(api):
+    owners = [Owner(*LEADER_WORKER_SET, name, "", group) for name in ("llama", "other") for group in (10, 2)]
+    records = [record_body(owner, "default", {"phase": "Succeeded"}) for owner in owners]
+    api.answers = [(200, {"kind": "ConfigMapList", "items": records})]
+    printed = status("lws/llama", "--watch", "-o", "json").stdout
+    assert [json.loads(line)["group"] for line in printed.splitlines()] == [2, 10]
+
+
+@pytest.mark.parametrize("env", [{}, {"FORCE_COLOR": "1", "TERM": "dumb"}], ids=["pipe", "dumb terminal"])
+def test_a_watch_prints_each_change_and_outlasts_an_outage(api, env):
+    api.answers = [stored("Pending"), stored("Pending"), (503, "down"), stored("Running"), stored("Failed")]
+    result = status("llama", "--watch", env=env)
+    assert [line.split()[0] for line in result.stdout.splitlines()] == ["Pending", "Running", "Failed"]
+    assert result.return_value == 1
 
 
 def test_the_bar_is_full_only_when_every_rank_is_there():

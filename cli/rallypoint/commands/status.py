@@ -44,7 +44,7 @@ def command(
             click.echo("\n".join(json.dumps(job, indent=None if watch else 2) for job in jobs))
     elif not watch:
         _print(console, jobs)
-    elif console.is_terminal:
+    elif console.is_interactive:
         with Live(console=console, auto_refresh=False) as live:
             for jobs in updates:
                 live.update(overview(jobs), refresh=True)

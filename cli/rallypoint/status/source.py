@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pydantic
 import urllib3
 import yaml
 from kubernetes import client, config
 
 from rallypoint_operator import names
 from rallypoint_operator.diagnosis.text import plain
-from rallypoint_operator.injection.record import SELECTOR, recorded_status
+from rallypoint_operator.injection.record import SELECTOR, recorded_owner, recorded_status
 from rallypoint_sidecar.errors import SetupError
 
 DISTRIBUTED_JOB = names.KIND.lower()
@@ -26,6 +27,10 @@ _SHORT_NAMES = {
 }
 _TIMEOUT_SECONDS = 10
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+# The client does not check a kubeconfig's shape before it reads it.
+_BAD_KUBECONFIG = (
+    config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError, KeyError,
+)  # fmt: skip
 
 
 class UnreachableError(SetupError):
@@ -71,6 +76,8 @@ class Source:
         except urllib3.exceptions.HTTPError as error:
             reason = plain(str(getattr(error, "reason", error)))
             raise UnreachableError(f"cannot reach {self._api.configuration.host}: {reason}") from error
+        except (pydantic.ValidationError, json.JSONDecodeError) as error:
+            raise self._not_kubernetes() from error
         return [
             {"kind": kind, "namespace": self._namespace, "name": name, **status}
             for kind, name, status in found
@@ -81,7 +88,9 @@ class Source:
             names.GROUP, names.VERSION, self._namespace, names.PLURAL, target.name,
             _request_timeout=_TIMEOUT_SECONDS,
         )  # fmt: skip
-        return [(job["kind"], target.name, job.get("status") or {})]
+        if not isinstance(job, dict) or job.get("kind") != names.KIND:
+            raise self._not_kubernetes()
+        return [(names.KIND, target.name, job.get("status") or {})]
 
     def _injected(self, target: Target) -> list[tuple[str, str, dict[str, Any]]]:
         records = client.CoreV1Api(self._api).list_namespaced_config_map(
@@ -89,20 +98,25 @@ class Source:
             label_selector=SELECTOR,
             _request_timeout=_TIMEOUT_SECONDS,
         )
-        found = []
-        for record in records.items:
-            kind, _, name = (record.metadata.annotations or {}).get(f"{names.GROUP}/owner", "").partition("/")
-            if Target(kind.lower(), name) == target:
-                found.append((kind, name, recorded_status({"data": record.data or {}})))
+        found = [
+            (owner.kind, owner.name, recorded_status(record))
+            for record in self._api.sanitize_for_serialization(records.items)
+            if (owner := recorded_owner(record)) and Target(owner.kind.lower(), owner.name) == target
+        ]
         if not found:
             raise NotFoundError(
                 f"no status for {plain(target.kind)}/{plain(target.name)} in namespace {self._namespace}: "
                 'it must exist and have pods with the label rallypoint.dev/inject: "true". '
                 "If it has no pods, look for FailedCreate Events"
             )
-        return found
+        return sorted(found, key=lambda gang: gang[2].get("group", 0))
+
+    def _not_kubernetes(self) -> SetupError:
+        return SetupError(f"{self._api.configuration.host} does not answer as a Kubernetes API server")
 
     def _refusal(self, target: Target, error: Any) -> SetupError:
+        if error.status == 404 and target.kind != DISTRIBUTED_JOB:
+            return self._not_kubernetes()  # a list of ConfigMaps is never absent
         try:
             message = plain(json.loads(error.body)["message"], 500)
         except (ValueError, TypeError, KeyError):
@@ -126,11 +140,20 @@ def _configure(settings: Any, kubeconfig: str | None, context: str | None) -> st
         if not (chosen or context or os.path.exists(paths)) and _OWN_NAMESPACE.exists():
             config.load_incluster_config(settings)
             return _OWN_NAMESPACE.read_text()
-        merged = config.kube_config.KubeConfigMerger(paths).config
-        if merged is None:
-            raise SetupError(f"no kubeconfig at {paths}")
-        loader = config.kube_config.KubeConfigLoader(merged, active_context=context, config_base_path=None)
+        loader = _loader(paths, context)
         loader.load_and_set(settings)
         return str(loader.current_context["context"].get("namespace") or "default")
-    except (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError) as error:
+    except _BAD_KUBECONFIG as error:
         raise SetupError(f"cannot use the kubeconfig {paths}: {plain(str(error))}") from error
+
+
+def _loader(paths: str, context: str | None) -> Any:
+    """As kubectl does and the client does not, skips empty files and takes the first current-context."""
+    used = [path for path in paths.split(os.pathsep) if not os.path.isfile(path) or os.path.getsize(path)]
+    merger = config.kube_config.KubeConfigMerger(os.pathsep.join(used))
+    if merger.config is None:
+        raise SetupError(f"no kubeconfig at {paths}")
+    contexts = [context, *(file.get("current-context") for file in merger.config_files.values())]
+    return config.kube_config.KubeConfigLoader(
+        merger.config, active_context=next(filter(None, contexts), None), config_base_path=None
+    )
