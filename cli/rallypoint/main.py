@@ -1,6 +1,7 @@
 """Finds the subcommand, imports only that one, and turns its errors into one line on stderr."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -28,6 +29,8 @@ def rallypoint() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does
     try:
         sys.exit(rallypoint.main(prog_name="rallypoint", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,8 +1,11 @@
 import gzip
 import io
 import json
+import os
 import random
 import re
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -92,9 +95,36 @@ def test_a_retried_connection_is_only_a_warning():
     assert explain(f"{note}\n{message('retrying')}").startswith("Warning (line 2)")
 
 
-def test_the_programs_own_exception_outranks_the_timeouts_of_its_peers():
-    log = f"{HEALTHY}{TRACEBACK}{message('clients joined')}\n{TRACEBACK}KeyError: 'lr'\n"
-    assert "Log:    KeyError: 'lr'" in first_cause(log)
+@pytest.mark.parametrize(
+    "raised",
+    [
+        "KeyError: 'lr'",
+        "Exception: no data",
+        "Exception",
+        "hydra.errors.MissingConfigException: no config",
+        "shutil.Error: it exists",
+        "_pickle.UnpicklingError: truncated",
+    ],
+)
+def test_the_programs_own_exception_outranks_the_timeouts_of_its_peers(raised):
+    log = f"{HEALTHY}{TRACEBACK}{message('clients joined')}\n{TRACEBACK}{raised}\n"
+    assert f"Log:    {raised}\n" in first_cause(log)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "torch.distributed.elastic.multiprocessing.api.SignalException: Process 7 got signal: 15",
+        "torch.multiprocessing.spawn.ProcessRaisedException: ",
+        "torch.multiprocessing.spawn.ProcessExitedException: process 1 terminated with exit code 1",
+        "Exception raised from recvBytes at Utils.hpp:678 (most recent call first):",
+        "    raise Exception",
+        "    except Exception:",
+        "Error: the task was cancelled",
+    ],
+)
+def test_a_launchers_exception_or_a_mere_mention_is_not_the_cause(line):
+    assert "Only 3 of 4" in first_cause(f"{TRACEBACK}{message('clients joined')}\n{TRACEBACK}{line}\n")
 
 
 def test_an_exception_that_wraps_pytorchs_is_not_the_cause():
@@ -152,3 +182,12 @@ def test_refuses_what_it_cannot_read(tmp_path, content, words):
     (tmp_path / "log").write_bytes(content)
     result = CliRunner().invoke(command, [str(tmp_path / "log")])
     assert (result.exit_code, words in result.output) == (1, True)
+
+
+def test_escapes_what_the_terminals_encoding_lacks():
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "rallypoint", "explain"],
+        input="wait timeout after 1ms, keys: /\u6a21".encode(),
+        env=os.environ | {"PYTHONIOENCODING": "latin-1"},
+    )
+    assert b"the key /\\u6a21 " in printed

@@ -59,7 +59,7 @@ def _matches(log: BufferedIOBase) -> Iterator[tuple[int, str, str, Signature, re
         if TRACEBACK in line:
             traceback_ends = line_number + _TRACEBACK_LINES
         if found := _recognise(line):
-            if found[0] is not PROGRAM_RAISED or (line_number <= traceback_ends and not wraps_ours):
+            if found[0] not in PROGRAM_RAISED or (line_number <= traceback_ends and not wraps_ours):
                 yield line_number, raw, line, *found
             after_ours, wraps_ours = wraps_ours or found[0].error_class != "program", False
 

@@ -5,13 +5,19 @@ from rallypoint.explain.signature import Signature, Weight
 
 TRACEBACK = "Traceback (most recent call last)"
 CHAINED = "above exception"
-# Counts only at the end of a traceback, and not where it merely wraps an error of torch.distributed.
-PROGRAM_RAISED = Signature(
-    "program-raised", "program", Weight.CRASH, "Error",
-    r"(?<!raise )\b(?!ChildFailed|Dist[A-Z]|Rendezvous)[A-Z]\w{0,60}Error(?:: |$)"
-    r"(?!.*(?i:gloo|tensorpipe|nccl))",
-    "The program itself raised an exception on one rank, and the others then lost that rank.",
-    "Fix that exception. Its traceback ends at this line.",
+_EXCEPTION_NAMES = {
+    "Error": r"(?!ChildFailed|Dist[A-Z]|Rendezvous)(?:[A-Z]\w{0,60}|(?<=\w\.))Error",
+    "Exception": r"(?!Signal|ProcessRaised|ProcessExited)(?:[A-Z]\w{0,60})?Exception",
+}
+# These count only at the end of a traceback, and not where they merely wrap an error of torch.distributed.
+PROGRAM_RAISED = tuple(
+    Signature(
+        "program-raised", "program", Weight.CRASH, anchor,
+        rf"(?<!raise )\b{name}(?:: |$)(?!.*(?i:gloo|tensorpipe|nccl))",
+        "The program itself raised an exception on one rank, and the others then lost that rank.",
+        "Fix that exception. Its traceback ends at this line.",
+    )
+    for anchor, name in _EXCEPTION_NAMES.items()
 )  # fmt: skip
 
 # These say nothing about torch.distributed, and count only beside an error that they account for.
@@ -29,7 +35,7 @@ _PROGRAM = (
         "killer, 7 from a full /dev/shm, and 4 or 11 from native code.",
         "Check the memory limit, the size of /dev/shm and the kernel's log on that host.",
     ),
-    PROGRAM_RAISED,
+    *PROGRAM_RAISED,
 )  # fmt: skip
 
 SIGNATURES = (
