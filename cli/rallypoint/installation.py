@@ -1,13 +1,13 @@
 """The flags that describe an installation, shared by the commands that build pods."""
 
 import functools
-import json
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 import click
 
+from rallypoint import options
 from rallypoint_operator.children.installation import Installation
 
 
@@ -33,7 +33,7 @@ def installation_options(image_required: bool) -> Callable[[Callable[..., Any]],
         @click.option(
             "--metrics-peer",
             multiple=True,
-            type=json.loads,
+            type=options.json_object,
             metavar="JSON",
             help="A NetworkPolicy peer that may reach the shards' metrics port.",
         )

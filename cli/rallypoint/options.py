@@ -1,9 +1,11 @@
 """Flag types and logging that several commands share."""
 
+import contextlib
+import json
 import logging
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -11,10 +13,6 @@ from rallypoint_sidecar.address import Address
 
 F = TypeVar("F", bound=Callable[..., object])
 PORT = click.IntRange(1, 65535)
-
-
-def address(text: str) -> Address:
-    return Address.parse(text)
 
 
 def addresses(text: str) -> tuple[Address, ...]:
@@ -25,10 +23,17 @@ def addresses(text: str) -> tuple[Address, ...]:
 
 
 def seconds(text: str) -> float:
-    value = float(text)
-    if not 0 < value < math.inf:
-        raise ValueError(f"{text!r} is not a number of seconds above 0")
-    return value
+    with contextlib.suppress(ValueError):
+        if 0 < (value := float(text)) < math.inf:
+            return value
+    raise ValueError(f"{text!r} is not a number of seconds above 0")
+
+
+def json_object(text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise ValueError(f"{text!r} is not a JSON object")
 
 
 def log_to_stderr() -> None:

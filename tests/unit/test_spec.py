@@ -7,6 +7,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from rallypoint import options
 from rallypoint.commands.render import command
 from rallypoint_operator.spec.crd import custom_resource_definition
 from rallypoint_operator.spec.documents import read_objects
@@ -153,3 +154,14 @@ def test_every_field_of_ours_is_described():
 
     root = custom_resource_definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     assert list(undescribed(root["properties"]["spec"], "spec")) == []
+
+
+@pytest.mark.parametrize("peer", ["5", "[{}]", '"prometheus"', "{podSelector: {}}"])
+def test_metrics_peer_must_be_an_object(peer):
+    result = CliRunner().invoke(command, ["--metrics-peer", peer, "-"], input=CLEAN)
+    assert (result.exit_code, "is not a JSON object" in result.stderr) == (2, True)
+
+
+def test_a_duration_with_a_unit_is_told_what_is_wanted():
+    with pytest.raises(ValueError, match="'5m' is not a number of seconds"):
+        options.seconds("5m")

@@ -12,7 +12,7 @@ from rallypoint_sidecar.shard.valkey import ShardSettings
 
 @click.command("shard")
 @click.option(
-    "--listen", required=True, type=options.address, metavar="HOST:PORT", help="Where sidecars connect."
+    "--listen", required=True, type=Address.parse, metavar="HOST:PORT", help="Where sidecars connect."
 )
 @click.option(
     "--dir",

@@ -13,7 +13,7 @@ from rallypoint_sidecar.sharded.link import LinkSettings
 
 @click.command("sidecar")
 @click.option(
-    "--listen", required=True, type=options.address, metavar="HOST:PORT", help="Where clients connect."
+    "--listen", required=True, type=Address.parse, metavar="HOST:PORT", help="Where clients connect."
 )
 @click.option(
     "--shards",

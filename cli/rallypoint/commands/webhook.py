@@ -13,7 +13,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 @click.command()
 @click.option(
-    "--listen", required=True, type=options.address, metavar="HOST:PORT", help="Where to serve HTTPS."
+    "--listen", required=True, type=Address.parse, metavar="HOST:PORT", help="Where to serve HTTPS."
 )
 @click.option("--cert-file", required=True, type=_FILE, help="The PEM certificate. A new one is picked up.")
 @click.option("--key-file", required=True, type=_FILE, help="Its private key.")
