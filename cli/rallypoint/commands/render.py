@@ -5,11 +5,13 @@ from rallypoint.installation import installation_options
 from rallypoint_operator import names
 from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.children.workers import all_children
+from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.names import Json
 from rallypoint_operator.spec.documents import UnreadableFile, read_objects
 from rallypoint_operator.spec.validation import InvalidJob, parse_job
 
 MAX_PROBLEMS = 20
+_LONGEST_PROBLEM = 1000
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -34,14 +36,14 @@ def command(file: str, installation: Installation) -> int:
 
     FILE is YAML or JSON; "-" is standard input. Objects of other kinds are skipped.
     """
-    source = "standard input" if file == "-" else file
+    source = "standard input" if file == "-" else plain(file)
     try:
         with click.open_file(file, "rb") as stream:
             jobs = [document for document in read_objects(stream) if _is_meant_as_job(document)]
     except (UnreadableFile, OSError) as error:
-        raise click.ClickException(_printable(f"{source}: {error}")) from None
+        raise click.ClickException(f"{source}: {plain(str(error), _LONGEST_PROBLEM)}") from None
     if not jobs:
-        raise click.ClickException(_printable(f"{source}: found no object of kind {names.KIND}"))
+        raise click.ClickException(f"{source}: found no object of kind {names.KIND}")
     children, problems = [], []
     for number, document in enumerate(jobs, 1):
         try:
@@ -51,7 +53,7 @@ def command(file: str, installation: Installation) -> int:
         except InvalidJob as error:
             problems += [f"job {number}: {problem}" if jobs[1:] else problem for problem in error.problems]
     for problem in problems[:MAX_PROBLEMS]:
-        click.echo(_printable(f"rallypoint: {source}: {problem}"), err=True)
+        click.echo(f"rallypoint: {source}: {plain(problem, _LONGEST_PROBLEM)}", err=True)
     if problems[MAX_PROBLEMS:]:
         click.echo(f"rallypoint: and {len(problems) - MAX_PROBLEMS} more", err=True)
     if problems:
@@ -64,7 +66,3 @@ def _is_meant_as_job(document: Json) -> bool:
     """Also true where the kind or the group is misspelt or missing, so that this is reported."""
     kind = document.get("kind", names.KIND)
     return kind == names.KIND or str(document.get("apiVersion")).startswith(names.GROUP)
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text[:1000])

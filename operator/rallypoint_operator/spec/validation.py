@@ -100,7 +100,9 @@ def _broken_rules(document: Json) -> Iterator[str]:
 
 
 def _describe(error: ErrorDetails) -> str:
-    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"]).lstrip(".")
+    # Escaped, so that a no-break space or a look-alike letter in a field's name can be seen.
+    steps = (f"[{step}]" if isinstance(step, int) else f".{ascii(step)[1:-1]}" for step in error["loc"])
+    path = "".join(steps).lstrip(".")
     if error["type"] == "missing":
         return f"{path}: is required"
     if error["type"] == "extra_forbidden":
