@@ -12,8 +12,14 @@ def default_shards(ranks: int) -> int:
     return min(math.ceil(ranks / RANKS_PER_SHARD), MAX_DEFAULT_SHARDS)
 
 
-# Neither has a CPU limit: both work in one short burst, which throttling would stretch.
-def sidecar_resources() -> Json:
+# Neither has a CPU limit if it can help it: both work in one short burst, which throttling would stretch.
+def sidecar_resources(pod_spec: Json) -> Json:
+    if pod_spec.get("resources"):
+        return {}  # a request of ours could overdraw the pod's own budget, which makes the pod invalid
+    limits = [container.get("resources", {}).get("limits", {}) for container in pod_spec["containers"]]
+    if all("cpu" in one and "memory" in one for one in limits):
+        # Anything else would take the class Guaranteed, and with it its pinned cores, from such a pod.
+        return {kind: {"cpu": "250m", "memory": "256Mi"} for kind in ("requests", "limits")}
     return {"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}}
 
 

@@ -9,6 +9,8 @@ tests:
       - {series: 'rallypoint_job_ranks{namespace="ml", rallypoint_dev_job="queued", state="joined"}', values: 0x10}
       - {series: 'rallypoint_job_ranks{namespace="ml", rallypoint_dev_job="slow", state="missing"}', values: 4 4 4 4 0x6}
       - {series: 'rallypoint_job_ranks{namespace="ml", rallypoint_dev_job="slow", state="joined"}', values: 4 4 4 4 8x6}
+      - {series: 'rallypoint_job_missing_ranks{namespace="storeless", rallypoint_dev_job="sick", cause="StoreUnreachable"}', values: 16x10}
+      - {series: 'rallypoint_job_missing_ranks{namespace="ml", rallypoint_dev_job="queued", cause="Unschedulable"}', values: 512x10}
     alert_rule_test:
       - {alertname: RallypointRendezvousStalled, eval_time: 4m}
       - alertname: RallypointRendezvousStalled
@@ -17,6 +19,10 @@ tests:
           - exp_labels: {namespace: ml, rallypoint_dev_job: sick, severity: warning}
             exp_annotations:
               summary: ml/sick has waited 5 minutes for 8 ranks.
+              runbook: docs/troubleshooting.md#rallypointrendezvousstalled
+          - exp_labels: {namespace: storeless, rallypoint_dev_job: sick, severity: warning}
+            exp_annotations:
+              summary: storeless/sick has waited 5 minutes for 16 ranks.
               runbook: docs/troubleshooting.md#rallypointrendezvousstalled
   - interval: 1m
     input_series:

@@ -3,9 +3,9 @@
 import copy
 
 from rallypoint_operator.children.installation import Installation
-from rallypoint_operator.children.workers import all_children, worker_jobs
+from rallypoint_operator.children.workers import Launch, all_children, worker_jobs
 from rallypoint_operator.spec.validation import parse_job
-from support.specs import CONTAINER, document, role, template
+from support.specs import CONTAINER, GOOD, document, role, template
 
 PROMETHEUS = {"podSelector": {"matchLabels": {"app": "prometheus"}}}
 INSTALLATION = Installation("registry/rallypoint:1", pull_secrets=("ours",), metrics_peers=(PROMETHEUS,))
@@ -52,6 +52,30 @@ def test_scheduling_fields_survive_and_shards_are_spread():
     shard = pod_of(document(store={"nodeSelector": {"pool": "cpu"}}), "StatefulSet")["spec"]
     assert shard["nodeSelector"] == {"pool": "cpu"}
     assert shard["topologySpreadConstraints"][0]["topologyKey"] == "kubernetes.io/hostname"
+
+
+def test_every_optional_field_reaches_a_child():
+    job = GOOD["everything"]
+    asked, shard, worker = job["spec"], pod_of(job, "StatefulSet")["spec"], pod_of(job)["spec"]
+    for field in ("nodeSelector", "tolerations", "affinity"):
+        assert shard[field] == asked["store"][field]
+    assert shard["containers"][0]["resources"] == asked["store"]["resources"]
+    assert "--backlog 8192" in " ".join(shard["containers"][0]["args"])
+    assert worker["initContainers"][0]["resources"] == asked["sidecar"]["resources"]
+    rpc = {name: value for name, value in variables(worker["containers"][0]).items() if "_RPC_" in name}
+    assert list(rpc.values()) == ["shm,uv", "basic", "4"]
+
+
+def test_the_sidecar_changes_neither_a_pods_class_nor_its_budget():
+    def resources(pod):
+        return pod_of(document(template=pod))["spec"]["initContainers"][0]["resources"]
+
+    pinned = {"limits": {"cpu": 8, "memory": "64Gi"}}
+    guaranteed = resources(template({"resources": pinned}))
+    assert guaranteed["requests"] == guaranteed["limits"]
+    assert guaranteed["limits"].keys() == {"cpu", "memory"}
+    assert resources(template(resources=pinned)) == {}
+    assert "cpu" not in resources(template())["limits"]
 
 
 def test_shards_are_as_hard_to_preempt_as_their_workers():
@@ -111,6 +135,6 @@ def test_queue_label_reaches_the_job_of_one_role_only():
 
 def test_long_names_stay_apart_and_leave_room_for_every_index_and_attempt():
     jobs = [parse_job(document("a" * 62 + end, roles=[role("r" * 24, nodes=100_000)])) for end in "bc"]
-    names = {worker_jobs(job, 2**31, 1, INSTALLATION)[0]["metadata"]["name"] for job in jobs}
+    names = {worker_jobs(job, Launch(2**31, 1, INSTALLATION))[0]["metadata"]["name"] for job in jobs}
     assert len(names) == len({job.gang.store_name for job in jobs}) == 2
     assert max(len(f"{name}-99999-xxxxx") for name in names) <= 63

@@ -276,6 +276,16 @@ def test_the_first_failure_is_not_the_victim_that_ended_sooner(culprit, odd, wor
     assert words in failure["message"]
 
 
+@pytest.mark.parametrize("words", ["EOF: end of file", "eof"])
+def test_an_rpc_end_of_file_marks_a_victim(words):
+    error = f"RuntimeError: {words} (this error originated at tensorpipe/transport/uv/connection_impl.cc:132)"
+    victim, culprit = (
+        worker(0, failure=Exit(T0 + 12, 1, last_words=error)),
+        worker(2, failure=Exit(T0 + 13, 137)),
+    )
+    assert diagnosed(after_init([], [victim, culprit])).failure["pod"] == "llama-0-2"
+
+
 def test_an_eviction_outranks_the_exits_that_it_caused():
     evicted = {"type": "DisruptionTarget", "status": "True", "lastTransitionTime": timestamp(T0 + 12)}
     status = {"conditions": [evicted], "containerStatuses": [container(terminated=ended(143, at=12))]}

@@ -69,7 +69,7 @@ def test_sidecar_and_hook_are_those_of_a_distributed_job():
     job = parse_job(
         {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": "a"}, "spec": spec}
     )
-    theirs = workers.worker_jobs(job, 0, 1, INSTALLATION)[0]["spec"]["template"]["spec"]
+    theirs = workers.worker_jobs(job, workers.Launch(0, 1, INSTALLATION))[0]["spec"]["template"]["spec"]
     ours = admitted(pod)["spec"]
     for field in "containers", "initContainers":
         for container in ours[field][0], theirs[field][0]:

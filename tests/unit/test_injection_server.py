@@ -9,7 +9,8 @@ import pytest
 from rallypoint_operator.injection.webhook import MAX_REVIEW_BYTES, Certificate
 from rallypoint_sidecar.errors import SetupError
 from support.admissions import indexed_pod, review, start_webhook, write_certificate
-from support.processes import Services, wait_until
+from support.processes import Services, http_get, wait_until
+from support.prometheus import assert_clean
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +43,10 @@ def test_what_is_no_review_is_refused_and_harms_nothing(webhook, body):
     before = webhook.metric("webhook_admissions_total", outcome="injected")
     assert admits(webhook)
     assert webhook.metric("webhook_admissions_total", outcome="injected") == before + 1
+
+
+def test_its_metrics_are_clean(webhook):
+    assert_clean(http_get(webhook.metrics_port, "/metrics")[1], "webhook_admissions_total")
 
 
 def test_review_past_the_limit_is_refused(webhook):

@@ -128,6 +128,13 @@ def test_time_in_a_queue_does_not_count_against_the_deadline():
     assert plan(activeDeadlineSeconds=10).status["reason"] == "DeadlineExceeded"
 
 
+def test_job_that_a_queue_holds_from_its_creation_gets_shards_once_admitted():
+    queued = plan(jobs=[indexed_job(held=True)], status={"phase": "Pending"})
+    assert (queued.status["reason"], queued.store, queued.patch) == ("Queued", "release", ())
+    admitted = plan(jobs=[indexed_job(resumed_at=NOW)], status=queued.status)
+    assert (admitted.status["attempt"], admitted.store, admitted.launch) == (0, "provide", False)
+
+
 def test_suspension_before_the_launch_was_recorded_still_gives_a_new_attempt():
     suspended = plan(status={"phase": "Pending"}, suspend=True).status
     assert plan(jobs=[], status=suspended).status["attempt"] == 1

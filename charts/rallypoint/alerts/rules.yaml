@@ -3,10 +3,11 @@ groups:
   - name: rallypoint
     rules:
       - alert: RallypointRendezvousStalled
-        # Only once some rank waits: until then the job holds nothing, and may simply be queued.
+        # Only once some pod waits, for a rank or the store: until then the job holds nothing, and may simply be queued.
         expr: |
           max by (namespace, rallypoint_dev_job) (rallypoint_job_ranks{state="missing"}) > 0
           and max by (namespace, rallypoint_dev_job) (rallypoint_job_ranks{state="joined"}) > 0
+          or max by (namespace, rallypoint_dev_job) (rallypoint_job_missing_ranks{cause="StoreUnreachable"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

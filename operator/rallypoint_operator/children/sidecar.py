@@ -105,7 +105,7 @@ def _sidecar(pod_spec: Json, request: SidecarRequest, installation: Installation
     return container | {
         "restartPolicy": "Always",
         "ports": [{"name": "rp-metrics", "containerPort": ports.metrics}],
-        "resources": request.resources or sizing.sidecar_resources(),
+        "resources": request.resources or sizing.sidecar_resources(pod_spec),
         "volumeMounts": [{"name": names.HOOK_VOLUME, "mountPath": worker_env.HOOK_DIR}],
         # Holds the workers back until the store is there. Restarting the sidecar would not bring it sooner.
         "startupProbe": ready_probe(ports.metrics, period=1, failures=_A_WEEK),

@@ -1,5 +1,6 @@
 """The objects that make up one gang's store, whoever owns it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rallypoint_operator import names, sizing
@@ -106,6 +107,7 @@ def shard_set(request: StoreRequest, installation: Installation, untuned_because
     metadata = gang.metadata(gang.store_name, SHARD)
     if untuned_because:
         metadata["annotations"] = {names.UNTUNED_ANNOTATION: untuned_because}
+    tuned = options.tuning != "Off" and not untuned_because
     spec: Json = {
         "serviceName": gang.store_name,
         "replicas": request.shards,
@@ -113,7 +115,7 @@ def shard_set(request: StoreRequest, installation: Installation, untuned_because
         # A change to the template must never restart a shard that holds data.
         "updateStrategy": {"type": "OnDelete"},
         "selector": {"matchLabels": gang.labels(SHARD)},
-        "template": _shard_template(request, installation, options.tuning != "Off" and not untuned_because),
+        "template": _shard_template(request, installation, shard_sysctls(options) if tuned else {}),
     }
     if storage := options.storage:
         claim = {
@@ -136,9 +138,13 @@ def untune_patch(because: str) -> Json:
     }
 
 
-def trial_pod(request: StoreRequest, installation: Installation, tuned: bool) -> Json:
-    """A shard pod to create as a dry run, which shows whether admission would accept the real ones."""
-    template = _shard_template(request, installation, tuned)
+def shard_sysctls(options: Store) -> dict[str, str]:
+    return dict.fromkeys(UNSAFE_SYSCTLS, str(options.backlog))
+
+
+def trial_pod(request: StoreRequest, installation: Installation, sysctls: Mapping[str, str]) -> Json:
+    """A shard pod to create as a dry run, which shows whether admission accepts these sysctls."""
+    template = _shard_template(request, installation, sysctls)
     template["metadata"] |= {
         "generateName": f"{request.gang.store_name}-",
         "namespace": request.gang.namespace,
@@ -147,11 +153,11 @@ def trial_pod(request: StoreRequest, installation: Installation, tuned: bool) ->
     return {"apiVersion": "v1", "kind": "Pod", **template}
 
 
-def _shard_template(request: StoreRequest, installation: Installation, tuned: bool) -> Json:
+def _shard_template(request: StoreRequest, installation: Installation, sysctls: Mapping[str, str]) -> Json:
     gang, options = request.gang, request.options
     security: Json = {"fsGroup": _IMAGE_GROUP} if options.storage else {}
-    if tuned:
-        security["sysctls"] = [{"name": name, "value": str(options.backlog)} for name in UNSAFE_SYSCTLS]
+    if sysctls:
+        security["sysctls"] = [{"name": name, "value": value} for name, value in sysctls.items()]
     spread = {
         "maxSkew": 1,
         "topologyKey": "kubernetes.io/hostname",

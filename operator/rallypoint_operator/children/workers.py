@@ -1,6 +1,7 @@
 """A DistributedJob's workers: an Indexed Job for each role and attempt, and their Service."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from rallypoint_operator import names, sizing, worker_env
 from rallypoint_operator.children import store
@@ -18,6 +19,18 @@ SAFE_SYSCTLS = {
     "net.ipv4.tcp_keepalive_intvl": "10",
     "net.ipv4.tcp_keepalive_probes": "6",
 }
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What an attempt's Jobs depend on, besides the spec."""
+
+    attempt: int
+    shards: int
+    installation: Installation
+    sysctls_refused: bool = False
+    account_pull_secrets: Mapping[str, list[Json]] = field(default_factory=dict)
+    """By role. Kubernetes gives a pod those of its ServiceAccount only if it lists none, not even ours."""
 
 
 def shard_count(job: DistributedJob) -> int:
@@ -48,8 +61,8 @@ def worker_service(job: DistributedJob) -> Json:
     return store.headless_service(job.gang, _subdomain(job), WORKER, {})
 
 
-def worker_jobs(job: DistributedJob, attempt: int, shards: int, installation: Installation) -> list[Json]:
-    return [_indexed_job(job, role, attempt, shards, installation) for role in job.spec.all_roles]
+def worker_jobs(job: DistributedJob, launch: Launch) -> list[Json]:
+    return [_indexed_job(job, role, launch) for role in job.spec.all_roles]
 
 
 def all_children(job: DistributedJob, installation: Installation, password: str) -> list[Json]:
@@ -60,7 +73,7 @@ def all_children(job: DistributedJob, installation: Installation, password: str)
         *store.store_surroundings(request, installation),
         store.shard_set(request, installation),
         worker_service(job),
-        *worker_jobs(job, 0, request.shards, installation),
+        *worker_jobs(job, Launch(0, request.shards, installation)),
     ]
 
 
@@ -79,17 +92,15 @@ def _job_name(job: DistributedJob, role: Role, attempt: int) -> str:
     return names.shorten(job.gang.name, room) + suffix
 
 
-def _indexed_job(
-    job: DistributedJob, role: Role, attempt: int, shards: int, installation: Installation
-) -> Json:
-    labels = {names.ROLE_LABEL: role.name, names.ATTEMPT_LABEL: str(attempt)}
-    metadata = job.gang.metadata(_job_name(job, role, attempt), WORKER)
+def _indexed_job(job: DistributedJob, role: Role, launch: Launch) -> Json:
+    labels = {names.ROLE_LABEL: role.name, names.ATTEMPT_LABEL: str(launch.attempt)}
+    metadata = job.gang.metadata(_job_name(job, role, launch.attempt), WORKER)
     metadata["labels"] |= labels
     # Kueue would admit the Jobs of several roles one by one, and half a gang only holds GPUs.
     if len(job.spec.all_roles) == 1 and (queue := queue_name(job)):
         ours = {key: value for key, value in job.labels.items() if key.startswith("kueue.x-k8s.io/")}
         metadata["labels"] |= ours | {names.QUEUE_LABEL: queue}
-    template = _template(job, role, attempt, shards, installation)
+    template = _template(job, role, launch)
     template["metadata"]["labels"] |= labels
     disrupted = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
     return {
@@ -109,7 +120,7 @@ def _indexed_job(
     }
 
 
-def _template(job: DistributedJob, role: Role, attempt: int, shards: int, installation: Installation) -> Json:
+def _template(job: DistributedJob, role: Role, launch: Launch) -> Json:
     spec, roles = job.spec, job.spec.all_roles
     number = [one.name for one in roles].index(role.name)
     ports = Ports.on_host(job.gang, number) if _on_host(job) else Ports()
@@ -118,28 +129,30 @@ def _template(job: DistributedJob, role: Role, attempt: int, shards: int, instal
         ports = replace(ports, master=ports.listen) if _on_host(job) else replace(ports, listen=ports.master)
     world = worker_env.Gang(
         roles=[worker_env.Role(one.name, one.nodes, one.procs_per_node) for one in roles],
-        master_addr=f"{_job_name(job, roles[0], attempt)}-0.{_subdomain(job)}",
+        master_addr=f"{_job_name(job, roles[0], launch.attempt)}-0.{_subdomain(job)}",
         master_port=ports.master,
         connect=spec.connect,
         rpc=rpc_settings(spec),
     )
     request = SidecarRequest(
         gang=job.gang,
-        shards=shards,
+        shards=launch.shards,
         node=worker_env.node_name(role.name, worker_env.POD_INDEX),
         node_variables=[worker_env.POD_INDEX_VARIABLE],
-        attempt=attempt,
+        attempt=launch.attempt,
         ports=ports,
         resources=spec.sidecar.resources,
     )
     workers = role.worker_containers or [role.template["spec"]["containers"][0]["name"]]
     variables = worker_env.worker_variables(world, world.roles[number], None)
-    template = with_sidecar(role.template, request, installation, workers, variables)
+    template = with_sidecar(role.template, request, launch.installation, workers, variables)
     pod = template["spec"]
+    if inherited := launch.account_pull_secrets.get(role.name):
+        pod["imagePullSecrets"] = launch.installation.with_pull_secrets(inherited)
     pod |= {"restartPolicy": "Never", "subdomain": _subdomain(job)}
     if spec.shm_size:
         _add_shared_memory(pod, workers, spec.shm_size)
-    if spec.store.tuning != "Off" and not pod.get("hostNetwork"):
+    if spec.store.tuning != "Off" and not launch.sysctls_refused and not pod.get("hostNetwork"):
         sysctls = pod.setdefault("securityContext", {}).setdefault("sysctls", [])
         own = {sysctl["name"].replace("/", ".") for sysctl in sysctls}
         sysctls += [{"name": name, "value": value} for name, value in SAFE_SYSCTLS.items() if name not in own]

@@ -33,6 +33,7 @@ RESOURCES = {
     "PodDisruptionBudget": Resource("policy/v1", "poddisruptionbudgets"),
     "Secret": Resource("v1", "secrets"),
     "Service": Resource("v1", "services"),
+    "ServiceAccount": Resource("v1", "serviceaccounts"),
     "StatefulSet": Resource("apps/v1", "statefulsets"),
 }
 
@@ -41,6 +42,8 @@ class ApiError(Exception):
     def __init__(self, code: int, status: Json) -> None:
         super().__init__(status.get("message") or f"HTTP {code}")
         self.code = code
+        # Admission can answer a creation with a 409 too, when it loses a race to update a quota.
+        self.already_exists = status.get("reason") == "AlreadyExists"
         self.names_a_field = any(
             "field" in cause for cause in (status.get("details") or {}).get("causes", ())
         )

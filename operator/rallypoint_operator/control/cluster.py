@@ -62,9 +62,9 @@ class Cluster:
             created: Json | None = await self.api.create(body)
             logger.info("%s/%s: created %s %s", gang.namespace, gang.name, kind, name)
         except ApiError as error:
-            if error.code == 429:
-                raise
-            if error.code != 409:
+            if not error.already_exists:
+                if error.code in (409, 429):
+                    raise
                 final = error.code == 422 and error.names_a_field
                 reason = "InvalidSpec" if final else "Rejected"
                 raise ChildRejected(reason, f"cannot create {kind} {name}: {error}", final) from None

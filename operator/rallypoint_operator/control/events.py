@@ -43,6 +43,6 @@ class Events:
         try:
             await self._api.create(body)
         except ApiError as error:
-            if error.code != 409:
+            if not error.already_exists:
                 logger.warning("%s/%s: cannot post an Event: %s", gang.namespace, gang.name, error)
         self._posted.add(name)

@@ -7,8 +7,8 @@ import time
 from dataclasses import replace
 
 from rallypoint_operator import names
-from rallypoint_operator.children import workers
-from rallypoint_operator.control import stores
+from rallypoint_operator.children.workers import store_request, worker_service
+from rallypoint_operator.control import stores, workers
 from rallypoint_operator.control.api import ApiError
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
 from rallypoint_operator.control.events import Events
@@ -165,8 +165,8 @@ class _Reconciler:
         return finishes or creates or plan.expired or plan.status["attempt"] != before.get("attempt")
 
     def _lacks_parts(self, job: DistributedJob, plan: Plan) -> bool:
-        request = workers.store_request(job, plan.status["shards"])
-        has_service = self._cluster.observed(job.gang).has(workers.worker_service(job))
+        request = store_request(job, plan.status["shards"])
+        has_service = self._cluster.observed(job.gang).has(worker_service(job))
         return not (has_service and stores.store_is_whole(self._cluster, request))
 
     async def _write_status(self, body: Json, status: Json) -> bool:
@@ -211,15 +211,9 @@ class _Reconciler:
     async def _create_children(self, job: DistributedJob, plan: Plan) -> None:
         cluster, gang, shards = self._cluster, job.gang, plan.status["shards"]
         if plan.store == "provide":
-            await stores.provide_store(cluster, workers.store_request(job, shards))
+            await stores.provide_store(cluster, store_request(job, shards))
         else:
             await stores.provide_password(cluster, gang)
-        observed, bodies = cluster.observed(gang), [workers.worker_service(job)]
+        await workers.provide_service(cluster, job)
         if plan.launch:
-            # After an upgrade, a new attempt's sidecars stay on the release that its shards run.
-            image = observed.shard_set.image if observed.shard_set else cluster.installation.image
-            installation = replace(cluster.installation, image=image)
-            bodies += workers.worker_jobs(job, plan.status["attempt"], shards, installation)
-        for body in bodies:
-            if not observed.has(body):
-                await cluster.create(gang, body)
+            await workers.launch(cluster, job, plan.status["attempt"], shards)

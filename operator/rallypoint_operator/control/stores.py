@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 import time
+from collections.abc import Mapping
 from typing import cast
 
 import aiohttp
@@ -55,7 +56,7 @@ async def provide_store(cluster: Cluster, request: StoreRequest) -> None:
         if not observed.has(body):
             await cluster.create(gang, body)
     if observed.shard_set is None:
-        refusal = await _admission_refusal(cluster, request) if request.options.tuning != "Off" else ""
+        refusal = await admission_refusal(cluster, request, store.shard_sysctls(request.options))
         _insist_if_required(request, refusal)
         await cluster.create(gang, store.shard_set(request, cluster.installation, refusal))
     elif observed.shard_set.tuned and (refusal := sysctl_refusal(observed)):
@@ -69,20 +70,22 @@ def _insist_if_required(request: StoreRequest, refusal: str) -> None:
         raise ChildRejected("SysctlForbidden", message, final=True)
 
 
-async def _admission_refusal(cluster: Cluster, request: StoreRequest) -> str:
-    """Why admission would refuse shard pods for their sysctls. Only a real pod shows the kubelet's view."""
+async def admission_refusal(cluster: Cluster, request: StoreRequest, sysctls: Mapping[str, str]) -> str:
+    """Why admission would refuse pods for these sysctls. Only a real pod shows the kubelet's view."""
 
-    async def verdict(tuned: bool) -> str:
+    async def verdict(asked: Mapping[str, str]) -> str:
         try:
-            await cluster.api.create(store.trial_pod(request, cluster.installation, tuned), dry_run=True)
+            await cluster.api.create(store.trial_pod(request, cluster.installation, asked), dry_run=True)
         except ApiError as error:
+            if error.code >= 500:  # such as someone's webhook being down
+                raise ChildRejected("Rejected", f"cannot create pods: {error}") from None
             if error.code not in (400, 403, 422):
                 raise
             return str(error).partition(" is forbidden: ")[2] or str(error)
         return ""
 
-    refusal = await verdict(tuned=True)
-    if refusal and ("sysctl" in refusal.lower() or not await verdict(tuned=False)):
+    refusal = await verdict(sysctls) if request.options.tuning != "Off" else ""
+    if refusal and ("sysctl" in refusal.lower() or not await verdict({})):
         return f"admission refuses the sysctls: {plain(refusal)}"
     return ""
 

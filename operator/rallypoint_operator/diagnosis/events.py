@@ -11,6 +11,8 @@ from rallypoint_operator.diagnosis.workers import Cause
 
 STALL_SECONDS = 10.0
 LONG_WAIT_EVENT_SECONDS = 60.0
+# Every pod waits for its store at first.
+STORE_PATIENCE_SECONDS = 60.0
 _NEVER_ORDINARY = {
     Cause.OOM_KILLED,
     Cause.CRASHED,
@@ -49,8 +51,10 @@ def _news(seen: Observation, status: Mapping[str, Any], now: float) -> Iterator[
     if "failure" in entry:
         yield "FirstFailure", entry["failure"]
         return
+    last_scheduled = max((worker.scheduled for worker in seen.workers if worker.scheduled), default=now)
     for group in status.get("missing", ()):
-        if group["cause"] in _NEVER_ORDINARY:
+        lasts = group["cause"] == Cause.STORE_UNREACHABLE and now - last_scheduled > STORE_PATIENCE_SECONDS
+        if lasts or group["cause"] in _NEVER_ORDINARY:
             yield group["cause"], f"waiting for {ranks_named(group['ranks'])}: {group['message']}"
     if seen.held_since and now - seen.held_since > STALL_SECONDS:
         yield "RendezvousStalled", status["message"]

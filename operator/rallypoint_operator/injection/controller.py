@@ -206,10 +206,14 @@ class _Reconciler:
     async def _report(self, plan: Plan) -> float:
         """Writes the status and posts its Events. Returns the longest wait before the next pass."""
         gang, before = self.gang, self.status
-        if plan.status != before:
-            wait = self._written_at + write_interval(before, plan.status) - time.monotonic()
-            if wait > 0 and plan.store != "release":
-                return min(plan.wake_after, wait)
+        changed = plan.status != before
+        wait = self._written_at + write_interval(before, plan.status) - time.monotonic()
+        if changed and wait > 0 and plan.store != "release":
+            return min(plan.wake_after, wait)
+        # First, since the status records them as posted. Posting one twice is harmless.
+        for event in plan.events:
+            await self._post(plan.status["attempt"], event)
+        if changed:
             body = record_body(self._owner, gang.namespace, plan.status)
             if self._record is None:
                 await self._cluster.create(gang, body)
@@ -217,8 +221,6 @@ class _Reconciler:
                 "ConfigMap", gang.namespace, gang.status_name, {"data": body["data"]}
             )
             self._written_at = time.monotonic()
-        for event in plan.events:
-            await self._post(plan.status["attempt"], event)
         return plan.wake_after
 
     async def _post(self, attempt: int, event: Event) -> None:

@@ -81,9 +81,8 @@ def _stop_workers(facts: Facts, since: float) -> list[tuple[Child, Json]]:
     jobs = [job for job in facts.jobs if _is_active(job)]
     stop = {"spec": {"activeDeadlineSeconds": STOP_DEADLINE}}
     owners = {job.uid for job in jobs}
-    placed = [
-        pod for pod in facts.live_workers if pod.state.host and not pod.deleting and pod.owner_uid in owners
-    ]
+    pods = [pod for pod in facts.live_workers if pod.owner_uid in owners and not pod.deleting]
+    placed = [pod for pod in pods if pod.state.host]
     if untold := [pod for pod in placed if not pod.stopped and not pod.finished_at]:
         return [(pod, stop) for pod in untold[:STOPS_AT_ONCE]]
     return [] if placed and since < MAX_STOP_SECONDS else [(job, stop) for job in jobs]
