@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rallypoint
-export PATH := $(VENV)/bin:$(PATH):$(CACHE)/valkey/bin
+export PATH := $(VENV)/bin:$(PATH):$(CACHE)/valkey/bin:$(CACHE)/helm/bin
 # Tests start hundreds of interpreters, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,7 +12,7 @@ PYTEST := $(VENV)/bin/python -m pytest -q
 QUICK := -m "not full"
 LOCAL_LAYERS := tests --ignore tests/cluster
 
-.PHONY: help demo test test-fast test-local test-releases test-cluster test-full lint generate cluster bench fuzz tools
+.PHONY: help demo test test-fast test-local test-releases test-cluster test-full lint generate cluster bench fuzz tools helm
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -27,7 +27,7 @@ test: test-local ## Every layer
 test-fast: tools ## The unit tests and the store's semantics, in under a minute
 	$(PYTEST) $(QUICK) tests/unit tests/store/test_operations.py tests/store/test_shard_load.py
 
-test-local: tools ## Every layer that needs no cluster
+test-local: tools helm ## Every layer that needs no cluster
 	$(PYTEST) $(QUICK) $(LOCAL_LAYERS)
 
 test-releases: tools ## The launchers on the oldest and the newest PyTorch
@@ -36,23 +36,21 @@ test-releases: tools ## The launchers on the oldest and the newest PyTorch
 test-cluster: tools ## The operator and the webhook, on a real Kubernetes
 	dev/test-cluster.sh -q $(QUICK)
 
-test-full: tools ## All of `test`, the soak tests, every PyTorch release and the image's Valkey
+test-full: tools helm ## All of `test`, the soak tests, every PyTorch release and the image's Valkey
 	$(PYTEST) $(LOCAL_LAYERS)
 	image=$$(dev/image-valkey.sh) && PATH=$$image:$$PATH $(PYTEST) $(QUICK) tests/store
 	dev/matrix.sh
 	dev/test-cluster.sh -q
 
-lint: tools ## ruff, mypy, the import direction, helm lint, and that generated files are current
+lint: tools helm ## ruff, mypy, the import direction, helm lint, and that generated files are current
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
-	dev/tools.sh helm
-	PATH=$$PATH:$(CACHE)/helm/bin $(VENV)/bin/python dev/generate.py --check
+	$(VENV)/bin/python dev/generate.py --check
 
-generate: tools ## Rewrite the CRD, the install file, the field reference and the dashboards
-	dev/tools.sh helm
-	PATH=$$PATH:$(CACHE)/helm/bin $(VENV)/bin/python dev/generate.py
+generate: tools helm ## Rewrite the CRD, the install file, the field reference and the dashboards
+	$(VENV)/bin/python dev/generate.py
 
 cluster: ## Start the test cluster, build the image and install the chart
 	dev/deploy.sh
@@ -70,6 +68,9 @@ fuzz: tools ## Fuzz the codec for a minute, or for SECONDS
 
 tools: $(VENV)/.dev
 	dev/tools.sh
+
+helm:
+	dev/tools.sh helm
 
 $(VENV)/.package: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'

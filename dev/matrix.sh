@@ -26,10 +26,10 @@ unset PYTHONDONTWRITEBYTECODE
 failed=()
 for release in "${releases[@]}"; do
   echo "=== PyTorch $release"
-  # Lightning and Accelerate are installed in .venv only.
+  # Lightning and Accelerate are installed in .venv only, and the gateway's tests use no PyTorch.
   if ! python=$(dev/torch.sh "$release") ||
     ! RALLYPOINT_TEST_PYTHON=$python .venv/bin/pytest tests/launch tests/rpc tests/frameworks \
-      --ignore tests/frameworks/test_libraries.py -m "$marks" "$@"; then
+      --ignore tests/frameworks/test_libraries.py --ignore tests/launch/test_gateway.py -m "$marks" "$@"; then
     failed+=("$release")
   fi
 done

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.cluster import WORKER_IMAGE, djob, eventually, template
+from support.cluster import WORKER_IMAGE, djob, eventually, template, with_torch
 
 LONGEST = "a" + "-long" * 12 + "-z"
 FINDS_PEERS = """
@@ -76,6 +76,27 @@ def test_admission_rule_rejects_the_job(new_namespace, request):
     assert "jobs need a cost centre" in ruled.job("ruled").wait(phase="Pending", reason="Rejected")["message"]
 
 
+def test_someones_webhook_for_pods_is_down(new_namespace, request):
+    guarded = new_namespace()
+    webhook = {
+        "name": "absent.example.com",
+        "clientConfig": {"service": {"namespace": guarded.name, "name": "absent"}},
+        "rules": [
+            {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+        ],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": guarded.name}},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    kind = "ValidatingWebhookConfiguration"
+    guarded.apply(simple(kind, guarded.name, "admissionregistration.k8s.io/v1", webhooks=[webhook]))
+    request.addfinalizer(lambda: guarded.kubectl("delete", kind, guarded.name))
+    trial = ("run", "trial", "--image=none", "--dry-run=server")
+    eventually(lambda: guarded.kubectl(*trial, check=False).returncode, "the webhook to take effect")
+    guarded.apply(djob("guarded", "join()"))
+    assert "absent.example.com" in guarded.job("guarded").wait(phase="Pending", reason="Rejected")["message"]
+
+
 @pytest.mark.starts(
     djob("invalid", template=template("", {"volumeMounts": [{"name": "absent", "mountPath": "/x"}]}))
 )
@@ -117,9 +138,16 @@ def test_job_is_deleted_and_created_again_at_once(job, namespace):
 
 
 ON_HOST = template("join(); print('count', add('count')); pause()", hostNetwork=True)
+COUNTS_WITH_TORCH = """import torch.distributed as dist
+dist.init_process_group("gloo")
+print("count", dist.distributed_c10d._get_default_store().add("count", 1)); pause()
+"""
 
 
-@pytest.mark.starts(djob("host-a", template=ON_HOST), djob("host-b", template=ON_HOST))
+@pytest.mark.starts(
+    djob("host-a", template=with_torch(template(COUNTS_WITH_TORCH, hostNetwork=True))),
+    djob("host-b", template=ON_HOST),
+)
 def test_two_jobs_share_a_nodes_network(own_cluster, namespace):
     jobs = [namespace.job("host-a"), namespace.job("host-b")]
     ports = {job.wait() and eventually(lambda job=job: host_ports(job), "the pod") for job in jobs}
@@ -149,12 +177,13 @@ def test_workers_meet_without_the_hook(job):
 
 def furnished():
     mount = [{"name": "data", "mountPath": "/data"}]
-    container = {"env": [{"name": "OWN", "value": "rank-$(RANK)"}], "volumeMounts": mount}
+    shared = {"volumeMounts": mount, "resources": {"limits": {"cpu": "100m", "memory": "64Mi"}}}
+    container = {"env": [{"name": "OWN", "value": "rank-$(RANK)"}], **shared}
     prepare = {"name": "prepare", "image": WORKER_IMAGE, "command": ["sh", "-c", "echo ready >/data/x"]}
     pod = template(
         "print(open('/data/x').read().strip(), os.environ['OWN'])",
         container,
-        initContainers=[prepare | {"volumeMounts": mount}],
+        initContainers=[prepare | shared],
         volumes=[{"name": "data", "emptyDir": {}}],
         imagePullSecrets=[{"name": "registry"}],
         priorityClassName="system-cluster-critical",
@@ -172,3 +201,4 @@ def test_template_keeps_all_that_is_its_own(job):
     assert (pod["metadata"]["labels"]["team"], pod["metadata"]["annotations"]["note"]) == ("vision", "kept")
     assert pod["spec"]["priorityClassName"] == "system-cluster-critical"
     assert pod["spec"]["imagePullSecrets"] == [{"name": "registry"}]
+    assert pod["status"]["qosClass"] == "Guaranteed"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -22,10 +23,6 @@ def with_odd_role(name, odd, nodes=1, **spec):
         {"name": "odd", "nodes": nodes, "template": odd},
     ]
     return djob(name, roles=roles, **spec)
-
-
-def real(mishap):
-    return with_torch(template("", {"command": ["python", "-c", MISHAP, mishap]}))
 
 
 def stalled_by(job, cause):
@@ -101,13 +98,6 @@ def test_an_image_cannot_be_pulled(job, tmp_path):
     )
 
 
-@pytest.mark.starts(djob("no-store", WAITS, store={"nodeSelector": {"pool": "absent"}}))
-def test_the_store_is_out_of_reach(job):
-    status = job.wait(lambda status: status.get("missing", [{}])[0].get("cause") == "StoreUnreachable")
-    assert f"{job.workers()[0]} on node" in status["message"]
-    assert "shard no-store-store-0 is not ready (Unschedulable" in status["message"]
-
-
 @pytest.mark.starts(djob("late", "if RANK == 1: pause()\njoin()", nodes=2))
 def test_a_rank_is_late_and_the_watch_and_the_timeline_show_it(job):
     stalled_by(job, "NotInInit")
@@ -127,6 +117,7 @@ def test_a_rank_is_late_and_the_watch_and_the_timeline_show_it(job):
     stages = {stage["name"]: stage for stage in attempt["stages"]}
     assert list(stages) == ["StoreReady", "Scheduled", "Started", "Joined", "Complete"]
     assert stages["Joined"]["slowest"][0]["pod"] == late["pod"]
+    assert re.search(rf"Joined +[\d.]+ s +{late['pod']} ", run(*status_command(job)).stdout)
     assert len(events(job, "RendezvousComplete")) == 1
 
 
@@ -178,16 +169,34 @@ def test_a_pod_is_oom_killed_before_init(job):
     assert failure.items() >= {"reason": "OOMKilled", "rank": 1, "exitCode": 137, **greedy}.items()
 
 
-@pytest.mark.starts(djob("unhooked", nodes=2, template=real("unhooked"), maxRestarts=0))
+def hookless(ranks):
+    """An entry script that replaces PYTHONPATH, on these ranks."""
+    script = f'case $RANK in [{ranks}]) PYTHONPATH=${{PYTHONPATH#*:}};; esac; exec python -c "$0" healthy'
+    return with_torch(template("", {"command": ["sh", "-c", script, MISHAP]}))
+
+
+@pytest.mark.starts(djob("stock", nodes=2, template=hookless("01"), maxRestarts=0))
+def test_no_pod_has_the_hook_and_the_job_runs_as_on_stock_pytorch(job):
+    condition = job.condition("HookActive", job.wait(phase="Succeeded"))
+    assert (condition["status"], condition["reason"]) == ("False", "NotLoaded")
+
+
+@pytest.mark.starts(djob("unhooked", nodes=2, template=hookless("1"), maxRestarts=0))
 def test_one_pod_lacks_the_hook(job):
     status = job.wait(phase="Failed", reason="HookNotLoaded")
     assert f"the hook is not active in pod {job.workers()[1]} " in status["message"]
     assert job.condition("HookActive", status)["status"] == "False"
 
 
-@pytest.mark.starts(djob("victims", nodes=2, template=real("raises"), maxRestarts=0))
+RAISES = with_torch(template("", {"command": ["python", "-c", MISHAP, "raises"]}))
+
+
+@pytest.mark.starts(djob("victims", nodes=2, template=RAISES, maxRestarts=1))
 def test_the_first_failure_is_not_the_victim_and_outlives_the_pods(job, namespace):
-    failure = job.wait(phase="Failed")["firstFailure"]
+    status = job.wait(phase="Failed", attempt=1)
+    for attempt in status["timeline"]:
+        assert (attempt["stages"][-1]["name"], attempt["failure"][:7]) == ("Complete", "rank 1 ")
+    failure = status["firstFailure"]
     assert failure.items() >= {"reason": "Crashed", "rank": 1, "exitCode": 1, **pod_and_node(job, 1)}.items()
     assert "KeyError: 'learning_rate'" in failure["message"]
     job.wait_for_logs("by peer", pods=1)
@@ -196,3 +205,12 @@ def test_the_first_failure_is_not_the_victim_and_outlives_the_pods(job, namespac
     assert job.status()["firstFailure"] == failure
     watched = run(*status_command(job, "--watch"), check=False)
     assert (watched.returncode, failure["message"] in watched.stdout) == (1, True)
+
+
+# Last, since its Event takes a minute.
+@pytest.mark.starts(djob("no-store", WAITS, store={"nodeSelector": {"pool": "absent"}}))
+def test_the_store_is_out_of_reach(job):
+    status = job.wait(lambda status: status.get("missing", [{}])[0].get("cause") == "StoreUnreachable")
+    assert f"{job.workers()[0]} on node" in status["message"]
+    assert "shard no-store-store-0 is not ready (Unschedulable" in status["message"]
+    assert "cannot reach the store" in events(job, "StoreUnreachable")[0]["message"]

@@ -2,38 +2,21 @@
 
 import json
 import re
-from functools import cache
 
 import pytest
-import yaml
 
 from rallypoint_operator.names import SHARD_METRICS_PORT
+from support.chart import ALL_MONITORING, rendered
 from support.cluster import (
     ROOT,
     SYSTEM_NAMESPACE,
     Namespace,
     djob,
     eventually,
-    helm,
     template,
     with_torch,
 )
-from support.prometheus import CHART, RULES, assert_clean, dashboard, prometheus
-
-EVERYTHING = [
-    "podMonitors.enabled",
-    "podMonitors.sidecars",
-    "rules.enabled",
-    "dashboards.enabled",
-    "scrapeAnnotations",
-]
-
-
-@cache
-def rendered(*switches):
-    values = ",".join(["image.repository=any", *(f"monitoring.{switch}=true" for switch in switches)])
-    output = helm("template", "rallypoint", CHART, "-n", SYSTEM_NAMESPACE, "--set", values).stdout
-    return list(filter(None, yaml.safe_load_all(output)))
+from support.prometheus import assert_clean, prometheus
 
 
 def scrape_config(monitor, namespace):
@@ -55,20 +38,6 @@ def scrape_config(monitor, namespace):
         targets.append({"targets": [f"{pod['status']['podIP']}:{ports[endpoint['port']]}"], "labels": labels})
     honor = endpoint.get("honorLabels", False)
     return {"job_name": monitor["metadata"]["name"], "honor_labels": honor, "static_configs": targets}
-
-
-def test_the_chart_ships_rules_and_dashboards_only_on_request():
-    assert not {one["kind"] for one in rendered()} & {"PodMonitor", "PrometheusRule"}
-    objects = rendered(*EVERYTHING)
-    [rules] = [one for one in objects if one["kind"] == "PrometheusRule"]
-    assert rules["spec"] == yaml.safe_load(RULES.read_text())
-    loaded = [one for one in objects if one["metadata"].get("labels", {}).get("grafana_dashboard") == "1"]
-    boards = [json.loads(text) for one in loaded for text in one["data"].values()]
-    assert boards == [dashboard("fleet"), dashboard("job")]
-    [operator] = [
-        one for one in objects if one["kind"] == "Deployment" and "operator" in one["metadata"]["name"]
-    ]
-    assert operator["spec"]["template"]["metadata"]["annotations"]["prometheus.io/scrape"] == "true"
 
 
 class Between:
@@ -195,7 +164,7 @@ class Including(dict):
     djob("stalled", nodes=3, template=with_torch(template(STALLED))),
 )
 def test_every_panel_shows_what_is_so(job, namespace, own_cluster, tmp_path):
-    monitors = [one for one in rendered(*EVERYTHING) if one["kind"] == "PodMonitor"]
+    monitors = [one for one in rendered(ALL_MONITORING) if one["kind"] == "PodMonitor"]
     namespace.job("healthy").wait(lambda status: status["ranks"].get("joined") == 2)
     job.wait(
         lambda status: status["ranks"].get("joined") == 1 and status["missing"][0]["cause"] == "NotInInit"

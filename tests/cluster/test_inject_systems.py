@@ -73,6 +73,18 @@ def test_missing_rank_is_named_and_then_all_meet_in_one_store(started, system):
     started.kubectl("delete", resource, system)
 
 
+def test_job_set_that_is_resumed_under_the_same_labels_sees_no_earlier_keys(_crds, new_namespace):
+    gang = Injected(new_namespace(), "jobset")
+    jobs = controllers.jobset(gang.namespace, COUNTS)
+    assert gang.counts() == ["count 1", "count 2"]
+    earlier, shards = gang.worker_uids(), gang.shard_uids()
+    gang.namespace.kubectl("delete", "jobs", "--all", "--cascade=foreground")
+    gang.namespace.apply(*jobs)
+    assert gang.counts(other_than=earlier) == ["count 1", "count 2"]
+    assert gang.shard_uids() == shards
+    gang.namespace.remove()
+
+
 def test_each_group_of_a_leader_worker_set_has_its_own_store(_crds, namespace):
     controllers.leaderworkerset(namespace, COUNTS)
     first, second = (Injected(namespace, f"serving-{index}") for index in range(2))
@@ -113,8 +125,13 @@ def test_nothing_is_left_of_the_deleted_workloads(started):
         Injected(started, system).wait_until_nothing_is_left()
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("system", [*BATCH, "leaderworkerset"])
+@pytest.mark.parametrize(
+    "system",
+    [
+        pytest.param(system, marks=() if system == "trainjob" else pytest.mark.full)
+        for system in [*BATCH, "leaderworkerset"]
+    ],
+)
 def test_example_runs_with_pytorch(_crds, new_namespace, system):
     namespace = new_namespace()
     getattr(controllers, system)(namespace, None)

@@ -69,15 +69,6 @@ def test_distributed_job_with_the_label_gets_no_second_store(job):
     assert not job.namespace.list("ConfigMap", component="status")
 
 
-def test_chart_with_cert_manager_renders_the_same_every_time_and_holds_no_key():
-    values = "image.repository=example,webhook.certManager.enabled=true"
-    first, second = (helm("template", "rallypoint", CHART, "--set", values).stdout for _ in range(2))
-    assert first == second
-    assert "cert-manager.io/inject-ca-from: default/rallypoint-webhook" in first
-    for text in first, (ROOT / "manifests/install.yaml").read_text():
-        assert "\nkind: Secret\n" not in text
-
-
 @pytest.mark.disruptive
 def test_upgrade_keeps_the_certificate(namespace):
     def trust():

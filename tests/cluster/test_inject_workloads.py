@@ -140,6 +140,21 @@ def test_indexed_job_with_torchrun_flags(job, namespace):
     job.wait_until_nothing_is_left()
 
 
+def cron_job():
+    spec = {"schedule": "@yearly", "jobTemplate": {"spec": indexed_job("any", pods=1)["spec"]}}
+    return {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}, "spec": spec}
+
+
+@pytest.mark.starts(cron_job())
+def test_two_runs_of_a_cron_job_are_two_gangs(namespace):
+    runs = [Injected(namespace, name) for name in ("monday", "tuesday")]
+    for run in runs:
+        namespace.kubectl("create", "job", run.name, "--from=cronjob/nightly")
+    assert [run.counts(pods=1) for run in runs] == [["count 1"]] * 2
+    assert len({uid for run in runs for uid in run.shard_uids()}) == 2
+    namespace.kubectl("delete", "cronjob", "nightly")
+
+
 def deployment():
     labels = {"app": "unnumbered"}
     main = {"name": "main", "env": as_env({"RANK": 0, "WORLD_SIZE": 1, "MASTER_PORT": 29500})}
@@ -185,9 +200,9 @@ def test_pods_start_before_their_store(new_namespace):
     assert job.worker_uids() == waiting
 
 
-@pytest.mark.full
 def test_stateful_set_example_runs_with_pytorch(new_namespace):
     job = Injected(new_namespace(), "stateful")
     job.namespace.apply(*stateful_set(None))
     job.wait_for_logs("counts 2 ranks", pods=2)
     assert job.wait(phase="Running")["ranks"]["joined"] == 2
+    job.namespace.remove()

@@ -8,7 +8,17 @@ from collections import Counter
 
 import pytest
 
-from support.cluster import KUBECONFIG, ROOT, SYSTEM_NAMESPACE, Namespace, djob, eventually, helm
+from support.cluster import (
+    KUBECONFIG,
+    ON_TEST_CLUSTER,
+    ROOT,
+    SYSTEM_NAMESPACE,
+    Namespace,
+    djob,
+    eventually,
+    helm,
+)
+from support.injected import Injected, indexed_job
 from support.processes import free_port
 
 pytestmark = pytest.mark.disruptive
@@ -37,20 +47,32 @@ def identities(job):
     return sorted((one["uid"], one.get("generation")) for one in found)
 
 
-@pytest.mark.starts(djob("upgraded", "join(); add('count'); pause(); print('count', add('count'))"))
+PAUSES_AND_CRASHES_ONCE = """join(); add('count')
+if ATTEMPT == 0:
+    pause(); raise ValueError(f"count {add('count')}")
+"""
+
+
+@pytest.mark.starts(djob("upgraded", PAUSES_AND_CRASHES_ONCE))
 def test_helm_upgrade_under_a_running_job(job, install):
     helm("test", *RELEASE)
     job.wait(lambda status: job.condition("StoreTuned", status), phase="Running")
     before = identities(job)
-    install("--set", "imagePullSecrets[0].name=added-later", "--set", "monitoring.scrapeAnnotations=true")
+    # The test cluster has the image under a second tag.
+    install("--set", "imagePullSecrets[0].name=added-later" + ",image.tag=dev" * ON_TEST_CLUSTER)
+    job.namespace.patch("ServiceAccount", "default", {"imagePullSecrets": [{"name": "the-teams"}]})
     job.namespace.apply(djob("newer", "join()"))
-    (shard_set,) = eventually(lambda: job.namespace.job("newer").children("StatefulSet"), "the new operator")
-    assert shard_set["spec"]["template"]["spec"]["imagePullSecrets"] == [{"name": "added-later"}]
+    (newer,) = eventually(lambda: job.namespace.job("newer").children("Job"), "the new operator")
+    secrets = newer["spec"]["template"]["spec"]["imagePullSecrets"]
+    assert secrets == [{"name": "the-teams"}, {"name": "added-later"}]
     assert identities(job) == before
-    job.proceed()
-    job.wait(phase="Succeeded", attempt=0)
-    assert "count 2" in job.logs()[0]
     assert max(Counter(event["reason"] for event in job.events()).values()) == 1
+
+    job.proceed()
+    status = job.wait(phase="Succeeded", attempt=1, restarts=1)
+    assert "count 2" in status["firstFailure"]["message"]
+    (worker,) = job.children("Pod", component="worker")
+    assert worker["spec"]["initContainers"][0]["image"] == install.image
 
 
 @pytest.fixture
@@ -96,10 +118,12 @@ def test_operator_is_killed_after_every_write(own_cluster, uninstalled, install,
 def test_operator_is_confined_to_one_namespace(install, new_namespace):
     served, other = new_namespace(), new_namespace()
     install("--set", f"watchNamespace={served.name}")
-    other.apply(djob("ignored", "join()"))
-    served.apply(djob("served", "join()"))
+    other.apply(djob("ignored", "join()"), indexed_job("labelled", "pass", pods=1))
+    served.apply(djob("served", "join()"), indexed_job("labelled", "join()", pods=1))
     served.job("served").wait(phase="Succeeded", attempt=0)
-    assert other.job("ignored").status() == {}
+    Injected(served, "labelled").wait(phase="Succeeded")
+    other.kubectl("wait", "--for=condition=Complete", "job/labelled", "--timeout=120s")
+    assert (other.job("ignored").status(), other.job("labelled").children("Pod")) == ({}, [])
 
     def may(verb, resource, where):
         account = f"--as=system:serviceaccount:{SYSTEM_NAMESPACE}:rallypoint-operator"

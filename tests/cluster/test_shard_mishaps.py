@@ -11,10 +11,18 @@ from support.cluster import djob, eventually, request
 COUNTS_TWICE = "join(); add('count')\nif ATTEMPT == 0: pause()\nprint('count', add('count'))"
 
 
-def replace_shard(job):
+def evict(job, pod):
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    return request("POST", f"{RESOURCES['Pod'].path(job.namespace.name, pod)}/eviction", eviction)
+
+
+def replace_shard(job, drain=False):
     job.wait_for_logs("paused", pods=1)
     before = job.wait(phase="Running") and job.shard_uids()
-    job.namespace.delete("Pod", f"{job.name}-store-0")
+    if drain:
+        eventually(lambda: evict(job, f"{job.name}-store-0")[0] == 201, "the budget to let the shard go")
+    else:
+        job.namespace.delete("Pod", f"{job.name}-store-0")
     eventually(lambda: job.shard_uids() not in ([], before), "a new shard pod")
     job.wait(lambda status: job.children("Pod", component="shard")[0]["status"]["phase"] == "Running")
     job.wait(lambda status: job.condition("StoreReady", status)["status"] == "True")
@@ -40,7 +48,7 @@ def test_shard_loses_data_that_the_job_needs(job):
 @pytest.mark.starts(
     djob("stored", COUNTS_TWICE, store={"storage": {"size": "64Mi", "storageClassName": "local"}})
 )
-def test_shard_with_a_volume_is_replaced_and_loses_nothing(own_cluster, job, namespace, tmp_path, request):
+def test_shard_with_a_volume_is_drained_and_loses_nothing(own_cluster, job, namespace, tmp_path, request):
     tmp_path.chmod(0o777)
     volume = {
         "capacity": {"storage": "64Mi"},
@@ -53,7 +61,7 @@ def test_shard_with_a_volume_is_replaced_and_loses_nothing(own_cluster, job, nam
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name}, "spec": volume}
     )
     request.addfinalizer(lambda: namespace.kubectl("delete", "pv", namespace.name, "--wait=false"))
-    replace_shard(job)
+    replace_shard(job, drain=True)
     job.proceed()
     job.wait(phase="Succeeded", attempt=0)
     assert "count 2" in job.logs()[0]
@@ -65,9 +73,7 @@ def test_drain_and_a_neighbours_password_are_both_refused(job, namespace):
     job.wait(phase="Running")
     budget = lambda: namespace.get("PodDisruptionBudget", "guarded-store")["status"]  # noqa: E731
     eventually(lambda: budget()["currentHealthy"] == 1, "the budget to count the shard")
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "guarded-store-0"}}
-    path = RESOURCES["Pod"].path(namespace.name, "guarded-store-0")
-    status, text = request("POST", f"{path}/eviction", eviction)
+    status, text = evict(job, "guarded-store-0")
     assert (status, "disruption budget" in text) == (429, True)
 
     def ping_from(shard):

@@ -67,6 +67,14 @@ def test_pod_security_restricted_rejects_no_pod(new_namespace):
     assert events(strict, "FailedCreate") == events(strict, "SysctlForbidden") == []
 
 
+def test_older_pod_security_refuses_even_the_workers_sysctls(new_namespace):
+    policy = "pod-security.kubernetes.io/enforce"
+    pinned = new_namespace({policy: "baseline", f"{policy}-version": "v1.28"})
+    pinned.apply(djob("auto", PROGRAM))
+    pinned.job("auto").wait(phase="Running", attempt=0)
+    assert events(pinned, "FailedCreate") == []
+
+
 @pytest.mark.disruptive
 def test_kubelet_allows_them(own_cluster, new_namespace, request):
     run(ROOT / "dev/cluster.sh", "allow-sysctls", ",".join(UNSAFE_SYSCTLS))

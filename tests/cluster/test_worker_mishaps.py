@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.cluster import WORKER_IMAGE, djob, eventually, template
+from support.cluster import WORKER_IMAGE, djob, eventually, run, template
 
 FIRST_ATTEMPT_PAUSES = "join(); print('count', add('count'))\nif ATTEMPT == 0: pause()"
 BOTH_CRASH_ONCE = """join(); print('count', add('count'))
@@ -62,11 +62,11 @@ def test_command_always_fails_and_every_log_is_kept(job):
     assert "no data" in culprit
 
 
-@pytest.mark.starts(djob("evicted", FIRST_ATTEMPT_PAUSES, nodes=2, maxRestarts=0))
+@pytest.mark.starts(djob("evicted", FIRST_ATTEMPT_PAUSES, nodes=2))
 def test_eviction_uses_up_no_restart(job, namespace):
     job.wait_for_logs("paused", pods=2)
     evict(namespace, job.workers()[1])
-    job.wait(attempt=1, restarts=0, restartsByCause={"Disruption": 1})
+    job.wait(phase="Succeeded", attempt=1, restarts=0, restartsByCause={"Disruption": 1})
 
 
 CONTESTED = {"ports": [{"containerPort": 19999, "hostPort": 19999}]}
@@ -125,8 +125,15 @@ def test_worker_fails_while_another_container_keeps_its_pod_running(job):
     assert "MASTER_ADDR" not in variables
 
 
-@pytest.mark.starts(
-    djob("late", "if RANK == 0: join()\npause()", nodes=2, maxRestarts=0, rendezvousTimeoutSeconds=8)
-)
-def test_rank_never_joins(job):
-    assert "waiting for rank 1" in job.wait(phase="Failed", reason="RendezvousTimeout")["message"]
+@pytest.mark.starts(djob("orphaned", "join(); pause(); add('count')", maxRestarts=0))
+def test_sidecar_is_killed_and_is_named_once_a_rank_misses_it(own_cluster, job):
+    job.wait_for_logs("paused", pods=1)
+
+    def sidecar():
+        return job.children("Pod", component="worker")[0]["status"]["initContainerStatuses"][0]
+
+    container = sidecar()["containerID"].removeprefix("containerd://")
+    run("ctr", "tasks", "kill", "--signal", "KILL", container)
+    eventually(lambda: sidecar()["restartCount"], "the sidecar to come back")
+    job.proceed()
+    assert "its sidecar had ended with Error, code 137" in job.wait(phase="Failed")["message"]

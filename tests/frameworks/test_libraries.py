@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.jobs import Job
 from support.scenarios import PROGRAMS, on_four_ranks, run_scenarios
 
 
@@ -26,3 +27,10 @@ def test_lightning(shared_shards):
 def test_accelerate(shared_shards, launcher):
     command = f"{launcher} {PROGRAMS}/with_accelerate.py"
     assert run_scenarios(shared_shards, command, procs=2) == on_four_ranks("accelerate")
+
+
+def test_a_bare_accelerate_launch_on_each_node_is_told_what_it_lacks(shared_shards):
+    with Job(shared_shards, nodes=2, procs=2) as job:
+        job.start_all("accelerate launch --multi_gpu --num_processes 2 --no_python sleep 600")
+        [error] = job.await_roster(lambda roster: roster["errors"])
+    assert "--num_machines and --machine_rank" in error["message"]

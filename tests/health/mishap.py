@@ -11,6 +11,7 @@ mishap = sys.argv[1]
 rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 culprit = rank == int(os.environ.get("CULPRIT", 1))
 
+# One Python of this node has had the hook, and its rank does not.
 if culprit and mishap == "unhooked" and "REPLACED" not in os.environ:
     own_paths = [path for path in os.environ["PYTHONPATH"].split(":") if "rallypoint" not in path]
     os.execve(
@@ -23,7 +24,13 @@ if culprit and mishap == "early-crash":
 
 import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
+import torch.distributed.rpc  # noqa: E402
 
+if mishap == "rpc-killed":
+    dist.rpc.init_rpc(f"w{rank}", rank=rank, world_size=world)
+    if culprit:
+        time.sleep(3600)
+    dist.rpc.rpc_sync("w1", signal.raise_signal, (signal.SIGKILL,))
 if culprit:
     rank, world = {"duplicate": (0, world), "world": (rank, world + 1), "range": (7, world)}.get(
         mishap, (rank, world)

@@ -122,6 +122,12 @@ def test_a_killed_rank_is_blamed_and_not_its_victim(tmp_path):
     assert ended(tmp_path, "killed") == (137, "rallypoint: rank 1 in node 1 crashed (exit code 137, SIGKILL)")
 
 
+def test_the_peer_behind_an_rpc_end_of_file_is_named(tmp_path):
+    code, verdict = ended(tmp_path, "rpc-killed")
+    assert (code, verdict) == (137, "rallypoint: rank 1 in node 1 crashed (exit code 137, SIGKILL)")
+    assert "eof" in (tmp_path / "log").read_text().lower()
+
+
 def test_under_torchrun_the_rank_that_raised_is_blamed(tmp_path):
     launcher = ["-m", "torch.distributed.run"]
     code, verdict = ended(tmp_path, "raises", "--procs-per-node", "2", launcher=launcher, culprit=3)

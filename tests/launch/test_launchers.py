@@ -74,10 +74,8 @@ def test_only_the_node_restarts_whose_rank_died_beside_a_held_sibling(new_job):
     )
 
 
-@pytest.mark.parametrize(
-    "backend",
-    [pytest.param("static", marks=old_torch), pytest.param("c10d", marks=pytest.mark.needs_torch(2, 4))],
-)
+@old_torch
+@pytest.mark.parametrize("backend", ["static", pytest.param("c10d", marks=pytest.mark.needs_torch(2, 4))])
 def test_a_restart_never_sees_what_stragglers_write(new_job, backend):
     job = new_job()
     flags = C10D.format(free_port()) if backend == "c10d" else ""
@@ -134,7 +132,6 @@ def test_standalone_on_one_node_is_left_to_pytorch(new_job):
 
 
 def test_nodes_that_each_launch_a_whole_job_are_told_so(new_job):
-    """This is what a bare `accelerate launch` does with two processes."""
     job = new_job(2, 2)
     alone = "torchrun --nnodes 1 --node_rank 0 --no_python sleep 600"
     job.start(0, alone)
@@ -152,6 +149,17 @@ def test_connect_environment_needs_no_hook(new_job, launcher):
     job = new_job(connect="Environment")
     assert counted(job.run(f"{launcher} $PROGRAMS/count.py")) == everyone(2)
     assert job.roster()["hooks"]["nodes"]["count"] == 0
+    assert all(sidecar.metric("sidecar_requests_total", op="set") for sidecar in job.sidecars.values())
+
+
+def test_connect_environment_serves_init_rpc(new_job):
+    program = (
+        "import os; from torch.distributed import rpc; rank = int(os.environ['RANK']); "
+        "rpc.init_rpc(f'w{rank}', rank=rank, world_size=2); "
+        "print('sum', rpc.rpc_sync('w0', sum, ([1, 2],))); rpc.shutdown()"
+    )
+    job = new_job(connect="Environment")
+    assert job.run(["python", "-c", program]).count("sum 3") == 2
     assert all(sidecar.metric("sidecar_requests_total", op="set") for sidecar in job.sidecars.values())
 
 

@@ -83,11 +83,6 @@ def assert_trained(job, world):
     assert job.err.count("is captured") >= world
 
 
-@pytest.mark.parametrize(("arguments", "world"), [(PLAIN, 3), (SHARDED, 4)], ids=["python", "torchrun"])
-def test_a_model_trains(run, arguments, world):
-    assert_trained(run(*arguments, RALLYPOINT_LOG="1"), world)
-
-
 @pytest.mark.parametrize(("source", "arguments", "world"), [("wheel", SHARDED, 4), ("git", PLAIN, 3)])
 def test_a_model_trains_from_an_installed_copy(run, tmp_path, source, arguments, world):
     def call(*argv, cwd=tmp_path):

@@ -81,6 +81,7 @@ def jobset(namespace, program, body=None):
         job_name = f"{name}-{replicated['name']}-{index}"
         children.append(_child(owner, "batch/v1", "Job", job_name, spec, labels=marks, annotations=marks))
     namespace.apply(*children)
+    return children
 
 
 def trainjob(namespace, program):

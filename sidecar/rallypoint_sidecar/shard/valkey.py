@@ -70,8 +70,8 @@ def find_valkey() -> str:
     if program := shutil.which("valkey-server"):
         return program
     raise SetupError(
-        "valkey-server is not on PATH: install it with `apt-get install valkey-server` (Debian 13) "
-        "or `micromamba install -c conda-forge valkey-server`"
+        "valkey-server is not on PATH: install Valkey 8.0 or later with "
+        "`apt-get install valkey-server` (Debian 13) or `micromamba install -c conda-forge valkey-server`"
     )
 
 

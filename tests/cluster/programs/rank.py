@@ -34,7 +34,9 @@ def connect(port):
 
 def add(key, amount=1):
     store.sendall(b"\x04" + struct.pack("<Q", len(key)) + key.encode() + struct.pack("<q", amount))
-    return struct.unpack("<q", store.recv(8, socket.MSG_WAITALL))[0]
+    if not (reply := store.recv(8, socket.MSG_WAITALL)):
+        raise ConnectionResetError("Connection reset by the store")
+    return struct.unpack("<q", reply)[0]
 
 
 def pause():

@@ -12,14 +12,15 @@ node = os.environ["NODE_RANK"]
 first_try = not Path(f"tried-{node}").exists()
 init()
 store = dist.distributed_c10d._get_default_store()
+# What a checkpoint helper does to find its peers.
+helper = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
 if first_try:
     Path(f"tried-{node}").touch()
     total()
     while node == "0" and not Path("notice").exists():
         store.add("stale", 1)
+        helper.add("stale", 1)
         time.sleep(0.05)
     sys.exit(3)
-# What a checkpoint helper does to find its peers.
-helper = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
-say(f"stale writes: {store.add('stale', 0)} and {dist.PrefixStore('default_pg', helper).add('stale', 0)}")
+say(f"stale writes: {store.add('stale', 0)} and {helper.add('stale', 0)}")
 finish()

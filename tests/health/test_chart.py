@@ -1,0 +1,44 @@
+import json
+import tomllib
+
+import pytest
+import yaml
+
+from support.chart import ALL_MONITORING, rendered, template
+from support.prometheus import CHART, ROOT, RULES, dashboard
+
+
+def test_the_chart_ships_rules_and_dashboards_only_on_request():
+    assert not {one["kind"] for one in rendered()} & {"PodMonitor", "PrometheusRule"}
+    objects = rendered(ALL_MONITORING)
+    [rules] = [one for one in objects if one["kind"] == "PrometheusRule"]
+    assert rules["spec"] == yaml.safe_load(RULES.read_text())
+    loaded = [one for one in objects if one["metadata"].get("labels", {}).get("grafana_dashboard") == "1"]
+    boards = [json.loads(text) for one in loaded for text in one["data"].values()]
+    assert boards == [dashboard("fleet"), dashboard("job")]
+    [operator] = [
+        one for one in objects if one["kind"] == "Deployment" and "operator" in one["metadata"]["name"]
+    ]
+    assert operator["spec"]["template"]["metadata"]["annotations"]["prometheus.io/scrape"] == "true"
+
+
+def test_with_cert_manager_it_renders_the_same_every_time_and_holds_no_key():
+    first, second = (template("webhook.certManager.enabled=true").stdout for _ in range(2))
+    assert first == second
+    assert "cert-manager.io/inject-ca-from: rallypoint-system/rallypoint-webhook" in first
+    for text in first, (ROOT / "manifests/install.yaml").read_text():
+        assert "\nkind: Secret\n" not in text
+
+
+@pytest.mark.parametrize("value", ["watchNamespaces=ml", "image.pullPolicy=Sometimes", "image.repository="])
+def test_a_bad_value_is_refused_by_name(value):
+    refused = template(value)
+    assert refused.returncode == 1
+    assert value.partition("=")[0].rpartition(".")[2] in refused.stderr
+
+
+def test_package_chart_and_image_share_one_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == version
+    assert f"any:{version}" in template().stdout

@@ -1,0 +1,23 @@
+"""The Helm chart, rendered with no cluster."""
+
+import os
+import subprocess
+
+import yaml
+
+from support.prometheus import CHART
+
+_SWITCHES = "podMonitors.enabled podMonitors.sidecars rules.enabled dashboards.enabled scrapeAnnotations"
+ALL_MONITORING = ",".join(f"monitoring.{switch}=true" for switch in _SWITCHES.split())
+
+
+def template(*values):
+    command = ["helm", "--kubeconfig", os.devnull, "template", "rallypoint", CHART, "-n", "rallypoint-system"]
+    settings = ",".join(["image.repository=any", *values])
+    return subprocess.run([*command, "--set", settings], capture_output=True, text=True)
+
+
+def rendered(*values):
+    done = template(*values)
+    assert done.returncode == 0, done.stderr
+    return list(filter(None, yaml.safe_load_all(done.stdout)))
