@@ -1,7 +1,8 @@
-"""The operator under 100 jobs and 2,000 worker pods, on a real API server. No pod is ever scheduled.
+"""The operator under 100 jobs and 2,000 worker pods, on a real API server. Those pods are never scheduled.
 
 Reports its peak memory, before and after a restart; how long a new job waits for its children, on the empty
-and on the loaded cluster; and its writes for jobs of different sizes. Exits with 1 if a limit is missed.
+and on the loaded cluster; and its writes for jobs of different sizes. One job does run, to show how far its
+status lags behind a rank's arrival. Exits with 1 if a limit is missed.
 
     make cluster && dev/cluster.sh exec sh -c '.venv/bin/python bench/operator_scale.py "$KUBECONFIG"'
 """
@@ -16,7 +17,8 @@ from pathlib import Path
 
 MEMORY_LIMIT_MIB = 300
 CHILDREN_LIMIT_SECONDS = 2
-SIZES = (5, 50, 500)
+LAG_LIMIT_SECONDS = 5
+SIZES = (5, 200, 1000)
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("kubeconfig")
@@ -84,6 +86,22 @@ def writes(namespace, nodes):
     }
 
 
+def delays(namespace):
+    """Each rank joins right after the status was written, when the next write is furthest away."""
+    job, nodes, started = namespace.job("live"), 5, time.monotonic()
+    namespace.apply(djob(job.name, "pause(); join()", nodes=nodes))
+    job.wait(lambda status: job.condition("StoreTuned", status).get("reason") == "SysctlForbidden")
+    fallback, lags = time.monotonic() - started, []
+    job.wait_for_logs("paused", pods=nodes)
+    for joined, pod in enumerate(job.workers()[:-1], 1):
+        started = time.monotonic()
+        job.proceed(pod)
+        job.wait(lambda status, joined=joined: status["ranks"]["joined"] == joined)
+        lags.append(time.monotonic() - started)
+    namespace.delete("DistributedJob", job.name)
+    return {"seconds_to_fall_back_from_sysctls": round(fallback, 1), "worst_status_lag": round(max(lags), 1)}
+
+
 def peak_memory_mib():
     status = SYSTEM.kubectl("exec", OPERATOR, "--", "cat", "/proc/1/status").stdout
     return round(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
@@ -104,6 +122,7 @@ def main():
         restart_operator()
         empty = [seconds_to_children(namespace, f"early-{number}") for number in range(5)]
         report = {"peak_mib_empty": peak_memory_mib()}
+        report |= delays(namespace)
         report["writes_by_pods"] = {nodes: writes(namespace, nodes) for nodes in SIZES}
 
         for number in range(options.jobs):
@@ -132,7 +151,13 @@ def main():
     }
     print(json.dumps(report, indent=2))
     memory = max(report["peak_mib_loaded"], report["peak_mib_restarted"])
-    return memory > MEMORY_LIMIT_MIB or max(loaded) > CHILDREN_LIMIT_SECONDS
+    *_, large, largest = (report["writes_by_pods"][nodes]["status"] for nodes in SIZES)
+    return (
+        memory > MEMORY_LIMIT_MIB
+        or max(loaded) > CHILDREN_LIMIT_SECONDS
+        or report["worst_status_lag"] > LAG_LIMIT_SECONDS
+        or largest > large
+    )
 
 
 if __name__ == "__main__":

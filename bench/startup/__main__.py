@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from bench.startup import headline, hop, real_init, scale
+from bench.startup import headline, hop, projection, real_init, scale
 from bench.startup.report import Report
 from rallypoint_sidecar.host import raise_descriptor_limit
 
@@ -19,6 +19,7 @@ PARTS = {
     "growth": scale.growth,
     "shards": scale.shards,
     "links": scale.links,
+    "projection": projection.run,
     "real-init": real_init.run,
 }
 
@@ -34,9 +35,8 @@ def main(parts, pairs, plot):
             "this changes sysctls, so it needs its own network namespace: use `make bench`"
         )
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    # Every pod has ports of its own, but here all 8,192 ranks share one range, and the kernel searches it.
-    Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("1025 65535")
-    Path("/proc/sys/net/ipv4/ip_local_reserved_ports").write_text("10000-28999")  # for `free_port`
+    # Every pod has ports of its own, but here all 8,192 ranks share one range: all that `free_port` leaves.
+    Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("29000 65535")
     raise_descriptor_limit()
     report = Report()
     for part in parts or PARTS:

@@ -12,6 +12,15 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # leaves no TIME_WAIT to use up the p
 STALL_TIMEOUT = 120
 
 
+def _new_socket(family):
+    made = socket.socket(family)
+    made.setblocking(False)
+    if family == socket.AF_INET:
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+    return made
+
+
 class Rank:
     __slots__ = ("chunks", "missing", "script", "socket", "step")
 
@@ -21,7 +30,9 @@ class Driver:
         self._epoll = select.epoll()
         self._ranks = [Rank() for _ in range(count)]
         self._by_descriptor = {}
-        self._sockets = []
+        # Made beforehand, so that PyTorch's server is not kept waiting for it.
+        self._unused = [_new_socket(socket.AF_INET) for _ in range(count)]
+        self._sockets = list(self._unused)
 
     def run(self, scripts, gap=0.0):
         """Run one script for each rank. With a `gap`, requests leave that far apart, oldest first."""
@@ -69,14 +80,11 @@ class Driver:
 
     def _connect(self, rank, address):
         if isinstance(address, int):
-            rank.socket, address = socket.socket(), ("127.0.0.1", address)
-            rank.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            rank.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            rank.socket, address = self._unused.pop(), ("127.0.0.1", address)
         else:
-            rank.socket = socket.socket(socket.AF_UNIX)
-        rank.socket.setblocking(False)
+            rank.socket = _new_socket(socket.AF_UNIX)
+            self._sockets.append(rank.socket)
         rank.socket.connect_ex(address)
-        self._sockets.append(rank.socket)
         self._by_descriptor[rank.socket.fileno()] = rank
         self._epoll.register(rank.socket, select.EPOLLIN)
 

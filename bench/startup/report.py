@@ -31,4 +31,4 @@ class Report:
 
 
 def _cell(value):
-    return f"{value:,.{0 if value >= 100 else 2}f}" if isinstance(value, float) else str(value)
+    return str(value) if not isinstance(value, float) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

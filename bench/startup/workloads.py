@@ -1,11 +1,12 @@
 """What each simulated rank says, and what it must hear back.
 
 A rank is a generator. It yields a Connect, or a request with the size of its reply, and is sent that reply.
+Requests are encoded before the clock starts.
 """
 
 import json
 import struct
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import NamedTuple
 
 from support import wire
@@ -13,6 +14,7 @@ from support.wire import encode, frame
 
 HANDSHAKE = wire.HELLO + bytes([wire.PING]) + b"rank"
 LINE = -1  # as a reply's size: up to a line break
+BARRIERS = 20
 GLOO_BATCH = 128  # keys in one of Gloo's multi-gets
 
 
@@ -32,7 +34,8 @@ class Workload:
 
     def __init__(self, ranks, run):
         self.ranks, self.run = ranks, run
-        self._totals = defaultdict(Counter)
+        self._totals = defaultdict(list)
+        self.arrival = frame(wire.ADD, self.key("init"), 1)
 
     def key(self, name):
         return f"/run-{self.run}/{name}".encode()
@@ -41,16 +44,22 @@ class Workload:
         yield Connect(node.port)
         expect((yield HANDSHAKE, 4), b"rank")
 
-    def count(self, key):
-        (total,) = struct.unpack("<q", (yield frame(wire.ADD, key, 1), 8))
-        self._totals[key][total] += 1
+    def count(self, request):
+        (total,) = struct.unpack("<q", (yield request, 8))
+        self._totals[request].append(total)
         return total
+
+    def arrive_write_read(self, write, reads):
+        yield from self.count(self.arrival)
+        yield write, 0
+        for request, reply in reads:
+            expect((yield request, len(reply)), reply)
 
     def verify(self):
         """Every rank must have drawn a total of its own from each counter."""
         assert self._totals
-        for key, totals in self._totals.items():
-            assert totals == Counter(range(1, self.ranks + 1)), key
+        for request, totals in self._totals.items():
+            assert sorted(totals) == list(range(1, self.ranks + 1)), request
 
 
 class Stampede(Workload):
@@ -58,39 +67,46 @@ class Stampede(Workload):
 
     def work(self, rank):
         key, value = self.key(f"rank/{rank}"), encode((b"%d" % rank).ljust(64))
-        yield from self.count(self.key("init"))
-        yield frame(wire.SET, key) + value, 0
-        expect((yield frame(wire.WAIT, [key]), 1), b"\0")
-        expect((yield frame(wire.GET, key), len(value)), value)
+        reads = [(frame(wire.WAIT, [key]), b"\0"), (frame(wire.GET, key), value)]
+        return self.arrive_write_read(frame(wire.SET, key) + value, reads)
 
 
 class JoiningStampede(Stampede):
+    def __init__(self, ranks, run):
+        super().__init__(ranks, run)
+        join = {"op": "join", "function": "init_process_group", "port": 20000 + run, "world": ranks}
+        self._lines = [(self._line(rank, op="hello"), self._line(rank, **join)) for rank in range(ranks)]
+
+    def _line(self, rank, **fields):
+        process = f"{self.run}-{rank}"
+        sender = {"rank": rank, "process": process, "family": process, "pid": rank + 1}
+        return json.dumps(fields | sender).encode() + b"\n"
+
     def connect(self, rank, node):
         if node.gateway:  # PyTorch's own server has no join to pay for
-            yield Connect(node.gateway)
-            process = f"{self.run}-{rank}"
-            request = {"op": "join", "function": "init_process_group", "port": 20000 + self.run}
-            request |= {
-                "rank": rank,
-                "world": self.ranks,
-                "process": process,
-                "family": process,
-                "pid": rank + 1,
-            }
-            node = node._replace(port=json.loads((yield json.dumps(request).encode() + b"\n", LINE))["port"])
+            hello, join = self._lines[rank]
+            yield Connect(node.gateway)  # the hook has two, but the driver has too few descriptors for that
+            yield hello, 0
+            node = node._replace(port=json.loads((yield join, LINE))["port"])
         yield from super().connect(rank, node)
 
 
 class Barriers(Workload):
-    _released = 0
+    def __init__(self, ranks, run):
+        super().__init__(ranks, run)
+        self._released = 0
+        keys = [(self.key(f"barrier/{n}"), self.key(f"barrier/{n}:last_worker")) for n in range(BARRIERS)]
+        self._requests = [
+            (frame(wire.ADD, counter, 1), frame(wire.SET, flag, b"1"), frame(wire.WAIT, [flag]))
+            for counter, flag in keys
+        ]
 
     def work(self, rank):
-        for barrier in range(20):
-            released = self.key(f"barrier/{barrier}:last_worker")
-            if (yield from self.count(self.key(f"barrier/{barrier}"))) == self.ranks:
+        for barrier, (arrive, release, wait) in enumerate(self._requests):
+            if (yield from self.count(arrive)) == self.ranks:
                 self._released += 1
-                yield frame(wire.SET, released, b"1"), 0
-            expect((yield frame(wire.WAIT, [released]), 1), b"\0")
+                yield release, 0
+            expect((yield wait, 1), b"\0")
             assert self._released > barrier, "woken before the last rank had arrived"
 
 
@@ -108,10 +124,7 @@ class GlooInit(Workload):
         return reads
 
     def work(self, rank):
-        yield from self.count(self.key("init"))
-        yield frame(wire.SET, self.keys[rank]) + self.values[rank], 0
-        for request, reply in self.reads:
-            expect((yield request, len(reply)), reply)
+        return self.arrive_write_read(frame(wire.SET, self.keys[rank]) + self.values[rank], self.reads)
 
 
 class GlooMultiGetInit(GlooInit):

@@ -94,7 +94,7 @@ class Engine(Protocol):
         """Add an entry to a log that all sidecars share: exactly once, and in this caller's order."""
 
     def follow(self, journal: str) -> AsyncIterator[Sequence[bytes]]:
-        """Every entry from the first, in batches, without polling.
+        """Every entry from the first, in batches, without polling. A journal has one follower at a time.
 
         An outage is a pause of any length. Raises BackendError if the journal was lost.
         """

@@ -7,14 +7,13 @@ from weakref import WeakValueDictionary
 
 from rallypoint_sidecar.activity import Activity
 from rallypoint_sidecar.address import Address
-from rallypoint_sidecar.errors import BackendError, RequestError
 from rallypoint_sidecar.sharded import layout
 from rallypoint_sidecar.sharded.cache import WriteOnceCache
+from rallypoint_sidecar.sharded.journals import Follower
 from rallypoint_sidecar.sharded.link import Link, LinkSettings
 from rallypoint_sidecar.sharded.pacing import Pacer
 from rallypoint_sidecar.sharded.space import ShardedSpace
 
-ENTRIES_PER_READ = 1000
 _CLOSE_TIMEOUT = 5.0
 
 
@@ -66,33 +65,8 @@ class ShardedEngine:
         self._pipelines[0].post(b"log", layout.journal_key(self._attempt, journal), b"", entry)
         self._pipelines[0].flush()
 
-    async def follow(self, journal: str) -> AsyncIterator[Sequence[bytes]]:
-        link, key, seen = self._links[0], layout.journal_key(self._attempt, journal), 0
-        doorbell = link.listen(key)
-        try:
-            while True:
-                doorbell.clear()
-                entries = await self._read_journal(key, seen)
-                if entries:
-                    seen += len(entries)
-                    yield entries
-                if len(entries) < ENTRIES_PER_READ:
-                    await doorbell.wait()
-        finally:
-            link.stop_listening(key, doorbell)
-
-    async def _read_journal(self, key: bytes, start: int) -> list[bytes]:
-        pipeline = self._pipelines[0]
-        result: list[bytes] | RequestError | None = pipeline.refusal
-        if result is None:
-            reply: asyncio.Future[list[bytes] | RequestError] = asyncio.Future()
-            pipeline.query((b"LRANGE", key, start, start + ENTRIES_PER_READ - 1), reply.set_result)
-            pipeline.flush()
-            result = await asyncio.shield(reply)
-        if isinstance(result, BackendError):
-            raise result
-        # After an outage the link rings every doorbell.
-        return [] if isinstance(result, RequestError) else result
+    def follow(self, journal: str) -> AsyncIterator[Sequence[bytes]]:
+        return Follower(self._links[0], layout.journal_key(self._attempt, journal)).entries()
 
     async def close(self) -> None:
         try:

@@ -2,7 +2,7 @@
 
     rp/attempt                    hash: the newest attempt's number, epoch and place, and whether it is lost
     rp/<attempt>/links            hash: each link's last batch number and that batch's results
-    rp/<attempt>/journal/<name>   list, on shard 0
+    rp/<attempt>/journal/<name>   list, on shard 0; each entry is also published there, after its number
     rp/<attempt>/space/<name>/
         keys                      hash: a value, or for a long one BULK_MARK and its length
         bulk                      hash: the long values, apart so that no read fetches more than it can hold

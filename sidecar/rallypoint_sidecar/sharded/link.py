@@ -55,7 +55,7 @@ class Link:
         self._logged = ""
         self._outage = Countdown(settings.outage_timeout, self._give_up)
         self.pipeline.on_served = self._outage.stop
-        self._doorbells: dict[bytes, set[asyncio.Event]] = {}
+        self._subscribers: dict[bytes, Callable[[bytes], None]] = {}
 
     async def run(self) -> None:
         self._outage.start()
@@ -82,7 +82,7 @@ class Link:
         watchdog = asyncio.create_task(watch(connection, settings.patience))
         try:
             connection.subscribe(
-                layout.NOTICE_CHANNEL, layout.WAKE_CHANNEL + self.pipeline.id, *self._doorbells
+                layout.NOTICE_CHANNEL, layout.WAKE_CHANNEL + self.pipeline.id, *self._subscribers
             )
             self._connection = connection
             await self._greet(connection)
@@ -143,8 +143,8 @@ class Link:
         if channel.startswith(layout.WAKE_CHANNEL):
             self.pipeline.wake(message)
         elif channel != layout.NOTICE_CHANNEL:
-            for doorbell in self._doorbells.get(channel, ()):
-                doorbell.set()
+            # Until it is in service, the shard may not be the one that the subscriber has read from.
+            self._subscribers.get(channel, nothing)(b"" if self.problem else message)
         elif message == b"stale":
             self.on_stale()
         else:
@@ -154,16 +154,15 @@ class Link:
             elif notice == b"lost" and int(attempt) == self._settings.attempt:
                 self._condemn(b"lost", b"")
 
-    def listen(self, journal: bytes) -> asyncio.Event:
-        """An event that is set whenever the journal may have grown."""
-        if journal not in self._doorbells and self._connection:
-            self._connection.subscribe(journal)
-        doorbell = asyncio.Event()
-        self._doorbells.setdefault(journal, set()).add(doorbell)
-        return doorbell
+    def subscribe(self, channel: bytes, hear: Callable[[bytes], None]) -> None:
+        """`hear` gets each message, and an empty one whenever some may have been missed."""
+        if channel not in self._subscribers and self._connection:
+            self._connection.subscribe(channel)
+        self._subscribers[channel] = hear
 
-    def stop_listening(self, journal: bytes, doorbell: asyncio.Event) -> None:
-        self._doorbells[journal].discard(doorbell)
+    def unsubscribe(self, channel: bytes) -> None:
+        if self._subscribers.pop(channel, None) and self._connection:
+            self._connection.unsubscribe(channel)
 
     def report_need(self) -> None:
         """Record on a shard that lost its data that the job has now missed it."""
@@ -184,7 +183,7 @@ class Link:
         self.pipeline.resume(connection)
         # A shard can accept us and still serve nothing, so with work queued only a reply ends the outage.
         (self._outage.start if self.pipeline.busy else self._outage.stop)()
-        self._ring_all()
+        self._alert_subscribers()
 
     def _leave_service(self, problem: str) -> None:
         if self.problem is None:
@@ -226,12 +225,11 @@ class Link:
         self.pipeline.refuse(BackendError(self.problem))
         if self._activity.errors["backend"] > errors_before:
             self.report_need()
-        self._ring_all()
+        self._alert_subscribers()
 
-    def _ring_all(self) -> None:
-        for doorbells in self._doorbells.values():
-            for doorbell in doorbells:
-                doorbell.set()
+    def _alert_subscribers(self) -> None:
+        for hear in list(self._subscribers.values()):
+            hear(b"")
 
     def _give_up(self) -> None:
         problem = self.problem or f"shard {self._address} accepts connections but serves nothing"

@@ -88,8 +88,15 @@ class RespConnection(asyncio.Protocol):
             self._transport.writelines(pieces)
 
     def subscribe(self, *channels: bytes) -> None:
+        self._tell((b"SUBSCRIBE", *channels))
+
+    def unsubscribe(self, channel: bytes) -> None:
+        self._tell((b"UNSUBSCRIBE", channel))
+
+    def _tell(self, command: Command) -> None:
+        """For the commands that are confirmed by a message, not by a reply."""
         if not self._transport.is_closing():
-            self._transport.write(pack((b"SUBSCRIBE", *channels)))
+            self._transport.write(pack(command))
 
     async def call(self, *command: bytes | int) -> Any:
         reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()

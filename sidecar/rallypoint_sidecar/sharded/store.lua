@@ -205,8 +205,7 @@ function ops.drop(space)
 end
 
 function ops.log(journal, _, entry)
-  call('RPUSH', journal, entry)
-  return call('PUBLISH', journal, '')
+  return call('PUBLISH', journal, call('RPUSH', journal, entry) .. ' ' .. entry)
 end
 
 -- Entry points
