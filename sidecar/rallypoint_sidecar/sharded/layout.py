@@ -1,7 +1,7 @@
 """Where things live on a shard. This is a stored format: a running job's shards outlive an upgrade.
 
     rp/attempt                    hash: the newest attempt's number, epoch and place, and whether it is lost
-    rp/<attempt>/links            hash: each link's last batch number and that batch's results
+    rp/<attempt>/links            hash: each link's last batch number and that batch's reply, in MessagePack
     rp/<attempt>/journal/<name>   list, on shard 0; each entry is also published there, after its number
     rp/<attempt>/space/<name>/
         keys                      hash: a value, or for a long one BULK_MARK and its length
@@ -33,6 +33,10 @@ def shard_of(key: bytes, shards: int) -> int:
 
 def attempt_prefix(attempt: int) -> bytes:
     return b"%b%d/" % (ROOT, attempt)
+
+
+def links_key(attempt: int) -> bytes:
+    return attempt_prefix(attempt) + b"links"
 
 
 def space_prefix(attempt: int, name: str) -> bytes:

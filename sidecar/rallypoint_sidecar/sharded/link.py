@@ -100,7 +100,7 @@ class Link:
         pipeline, attempt = self.pipeline, self._settings.attempt
         greeting = (
             b"greet",
-            pipeline.prefix,
+            pipeline.links_key,
             pipeline.id,
             attempt,
             self._place,

@@ -10,7 +10,9 @@ from typing import Any, Protocol
 
 from rallypoint_sidecar.activity import Activity
 
-LINGER = 0.002
+LINGER = 0.001
+# A linger that gathered something is followed by another, up to this many in all.
+MAX_LINGERS = 8
 # After this much quiet, the next request may be the first of a burst.
 QUIET = 0.02
 FUTILE_LINGERS = 2
@@ -28,7 +30,6 @@ class Pacer:
         self._follow_ups: dict[Sender, None] | None = None
         self._deciding = False
         self._linger: asyncio.TimerHandle | None = None
-        self._awaiting_at_start = 0
         self._futile = 0
         self._last_decision = 0.0
 
@@ -66,14 +67,16 @@ class Pacer:
         if self._activity.open_connections < 2 or self._all_blocked() or self._futile >= FUTILE_LINGERS:
             self._flush()
         elif self._linger is None:
-            self._awaiting_at_start = awaiting
-            self._linger = self._loop.call_later(LINGER, self._end_linger)
+            self._linger = self._loop.call_later(LINGER, self._end_linger, 1, awaiting)
 
-    def _end_linger(self) -> None:
-        self._futile = (
-            0 if self._activity.awaiting_engine > max(self._awaiting_at_start, 1) else self._futile + 1
-        )
-        self._flush()
+    def _end_linger(self, number: int, awaiting_before: int) -> None:
+        awaiting = self._activity.awaiting_engine
+        gathered = awaiting > max(awaiting_before, 1)
+        self._futile = 0 if gathered or number > 1 else self._futile + 1
+        if gathered and number < MAX_LINGERS:
+            self._linger = self._loop.call_later(LINGER, self._end_linger, number + 1, awaiting)
+        else:
+            self._flush()
 
     def _flush(self) -> None:
         if self._linger:

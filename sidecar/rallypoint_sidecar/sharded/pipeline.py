@@ -36,7 +36,7 @@ class Ticket:
 class Pipeline:
     def __init__(self, attempt: int, pacer: Pacer) -> None:
         self.id = secrets.token_hex(layout.LINK_ID_SIZE // 2).encode()
-        self.prefix = layout.attempt_prefix(attempt)
+        self.links_key = layout.links_key(attempt)
         self.acknowledged = 0
         # While set, requests fail at once. `on_refused` hears of each.
         self.refusal: RequestError | None = None
@@ -183,7 +183,7 @@ class Pipeline:
         if batch.changes:
             batch.number = self.acknowledged + 1
         self._in_flight, self._due = True, len(self._rounds) > 1
-        self._connection.send(*batch.encode(self.prefix, self.id), self._on_replies)
+        self._connection.send(*batch.encode(self.links_key, self.id), self._on_replies)
 
     def _on_replies(self, replies: list[Any]) -> None:
         if self._connection is None:

@@ -149,14 +149,14 @@ class Round:
         self._on_query.append(done)
         self._count(0)
 
-    def encode(self, prefix: bytes, link: bytes) -> tuple[list[bytes], int]:
+    def encode(self, links_key: bytes, link: bytes) -> tuple[list[bytes], int]:
         """The bytes to send, and how many replies they bring."""
         if self._arguments:
-            call: Command = (*layout.FCALL, b"apply", prefix, link, self.number, *self._arguments)
+            call: Command = (*layout.FCALL, b"apply", links_key, link, self.number, *self._arguments)
             pieces = [pack(call)] if self.size < MAX_BYTES else pack_without_copying(call)
         else:
             # Without this, a shard that was emptied under us would answer that every key is missing.
-            pieces = [pack((b"HEXISTS", prefix + b"links", link))]
+            pieces = [pack((b"HEXISTS", links_key, link))]
         pieces += [pack((b"HMGET", name, *reads.keys)) for name, reads in self._reads.items()]
         pieces += map(pack, self._queries)
         return pieces, 1 + len(self._reads) + len(self._queries)
@@ -166,7 +166,7 @@ class Round:
         for reply in replies:
             if isinstance(reply, ReplyError):
                 return str(reply)
-        return None if replies[0] else "the record of this link is gone"
+        return None if self._arguments or replies[0] else "the record of this link is gone"
 
     def _readers(self) -> list[Callback]:
         return [*self._reads.values(), *self._on_query]
@@ -174,7 +174,8 @@ class Round:
     def complete(self, replies: list[Any]) -> None:
         if self._arguments:
             self._arguments = []
-            for done, result in zip(self._on_change, replies[0], strict=True):
+            results = replies[0] if type(replies[0]) is list else replies[:1]
+            for done, result in zip(self._on_change, results, strict=True):
                 done(BackendError(f"a shard refused: {result}") if type(result) is ReplyError else result)
         for done, result in zip(self._readers(), replies[1:], strict=True):
             done(result)

@@ -211,15 +211,20 @@ end
 -- Entry points
 
 local verbs = {}
+local NO_BATCH = '\0'  -- the number 0 in MessagePack
+
+-- Most batches have one result, and Valkey sends a number at far less cost than a list.
+local function as_reply(results)
+  return #results == 1 and type(results[1]) == 'number' and results[1] or results
+end
 
 -- A link numbers its batches and has one in flight, so the last number and its results make a resend harmless.
 function verbs.apply(args)
-  local links, link, number = args[2] .. 'links', args[3], args[4]
-  local last = call('HGET', links, link)
-  if not last then return redis.error_reply('the record of this link is gone') end
-  if tonumber(number) <= tonumber(last) then
-    return number == last and cmsgpack.unpack(call('HGET', links, link .. '/results')) or {}
-  end
+  local links, link, number = args[2], args[3], tonumber(args[4])
+  local record = call('HGET', links, link)
+  if not record then return redis.error_reply('the record of this link is gone') end
+  local last, last_reply = cmsgpack.unpack(record)
+  if number <= last then return number == last and last_reply or {} end
   local results, at = {}, 5
   while args[at] do
     local op, space, key, first, second = unpack(args, at, at + 4)
@@ -231,8 +236,9 @@ function verbs.apply(args)
     if not ok then result = {err = type(result) == 'table' and result.err or result} end
     results[#results + 1] = result
   end
-  call('HSET', links, link, number, link .. '/results', cmsgpack.pack(results))
-  return results
+  local reply = as_reply(results)
+  call('HSET', links, link, cmsgpack.pack(number, reply))
+  return reply
 end
 
 local function is_current(attempt)
@@ -249,7 +255,7 @@ end
 
 -- Opens every connection. The epoch is a random name for this attempt's data on this shard.
 function verbs.greet(args)
-  local _, prefix, link, attempt, place, known_epoch, acknowledged = unpack(args)
+  local _, links, link, attempt, place, known_epoch, acknowledged = unpack(args)
   local current = call('HGET', ATTEMPT_KEY, 'number')
   if current and tonumber(current) > tonumber(attempt) then return {'superseded', current} end
   if current ~= attempt then
@@ -259,12 +265,12 @@ function verbs.greet(args)
   end
   local epoch, own_place, lost = unpack(call('HMGET', ATTEMPT_KEY, 'epoch', 'place', 'lost'))
   if own_place ~= place then return {'misplaced', own_place} end
-  local last = tonumber(call('HGET', prefix .. 'links', link) or '0')
+  local last = cmsgpack.unpack(call('HGET', links, link) or NO_BATCH)
   if lost or (known_epoch ~= '' and known_epoch ~= epoch) or last < tonumber(acknowledged) then
     verbs.mark({'mark', attempt, 'lost'})
     return {'lost', epoch}
   end
-  call('HSETNX', prefix .. 'links', link, '0')
+  call('HSETNX', links, link, NO_BATCH)
   return {'ok', epoch}
 end
 
