@@ -28,13 +28,19 @@ CASES = [
 ]
 
 
+def _measure(store, case):
+    return servers.measure(store, case.workload, case.ranks, case.gap)
+
+
 def run(report, pairs):
     with servers.stock() as stock, servers.rallypoint() as ours:
         for case in CASES:
-            runs = [
-                [servers.measure(store, case.workload, case.ranks, case.gap) for store in (stock, ours)]
-                for _ in range(pairs)
-            ]
+            runs, against_saturated = [], []
+            for _ in range(pairs):
+                runs.append([_measure(store, case) for store in (stock, ours)])
+                # Shows how much of the ratio is owed to the driver's being too slow for stock to batch.
+                with servers.saturated(stock):
+                    against_saturated.append(_measure(stock, case)["busiest"] / runs[-1][1]["busiest"])
             ratios = [theirs["busiest"] / mine["busiest"] for theirs, mine in runs]
             wall = median(mine["wall"] / theirs["wall"] for theirs, mine in runs)
             report.row(
@@ -48,6 +54,7 @@ def run(report, pairs):
                 lowest=min(ratios),
                 highest=max(ratios),
                 floor=case.floor,
+                against_saturated=median(against_saturated),
                 wall_ratio=wall,
                 stock_busy=median(theirs["busiest"] / theirs["wall"] for theirs, _ in runs),
             )

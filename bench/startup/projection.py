@@ -1,6 +1,7 @@
 """Scales the costs of 128 pods of 8 ranks linearly, to jobs that do not fit on one machine."""
 
-from statistics import median
+from functools import partial
+from itertools import product
 
 from bench.startup import servers, workloads
 
@@ -8,15 +9,12 @@ MEASURED = servers.MAX_SIDECARS * servers.RANKS_PER_SIDECAR
 PROJECTED = (16_384, 131_072)
 
 
-def _medians(store, workload, pairs):
-    runs = [servers.measure(store, workload, MEASURED) for _ in range(pairs)]
-    return {figure: median(run[figure] for run in runs) for figure in runs[0]}
-
-
 def run(report, pairs):
     with servers.stock() as stock, servers.rallypoint() as ours:
-        their_init, our_init = (_medians(store, workloads.JoiningStampede, pairs) for store in (stock, ours))
-        their_barriers, our_barriers = (_medians(store, workloads.Barriers, pairs) for store in (stock, ours))
+        cases = product((workloads.JoiningStampede, workloads.Barriers), (stock, ours))
+        their_init, our_init, their_barriers, our_barriers = servers.medians(
+            pairs, *(partial(servers.measure, store, workload, MEASURED) for workload, store in cases)
+        )
     seconds = {
         "init_stock_s": their_init["busiest"],
         # Shard 0 has every join whatever the number of shards, so more shards get no credit.

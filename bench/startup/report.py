@@ -20,7 +20,7 @@ class Report:
             self.missed.append(target)
 
     def show(self):
-        console = Console(width=170)
+        console = Console(width=190)
         for title, rows in self.tables.items():
             table = Table(*(name.replace("_", " ") for name in rows[0]), title=title)
             for row in rows:

@@ -3,8 +3,8 @@
 import asyncio
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 import uvloop
 
@@ -19,6 +19,7 @@ from support.processes import Services
 
 SOMAXCONN = Path("/proc/sys/net/core/somaxconn")
 LINKS = 10_000
+NOISE = 1.25
 _BURSTS = [case for case in CASES if not case.gap]
 
 
@@ -43,41 +44,51 @@ def overflows(report, pairs):
         report.hold(mine["overflows"] + while_linking == 0, f"no overflow at somaxconn {somaxconn}")
 
 
-def _cost(store, case, ranks, pairs):
-    runs = [servers.measure(store, case.workload, ranks) for _ in range(pairs)]
-    return {kind: median(run[kind] for run in runs) for kind in ("shard", "all shards", "all sidecars")}
-
-
 def growth(report, pairs):
-    """A tenth of the job keeps the ranks per sidecar, so it has a tenth of the sidecars."""
+    """A tenth of the job keeps the ranks per sidecar, so it has a tenth of the sidecars.
+
+    Here a sidecar also slows down when more of them share the cores' caches, which in a cluster they do not.
+    So the sidecars of the whole job are held against those of ten small jobs that run side by side.
+    """
     with servers.rallypoint() as ours:
         for case in _BURSTS:
             sidecars = min(servers.MAX_SIDECARS, case.ranks // servers.RANKS_PER_SIDECAR)
-            small_sidecars = round(sidecars / 10)
-            small_ranks = case.ranks // sidecars * small_sidecars
-            small = _cost(ours._replace(nodes=ours.nodes[:small_sidecars]), case, small_ranks, pairs)
-            full = _cost(ours, case, case.ranks, pairs)
+            tenth = sidecars // 10
+            ranks = case.ranks // sidecars * tenth
+            alone, crowded, whole = servers.medians(
+                pairs,
+                partial(servers.measure, ours._replace(nodes=ours.nodes[:tenth]), case.workload, ranks),
+                partial(
+                    servers.measure,
+                    ours._replace(nodes=ours.nodes[: 10 * tenth]),
+                    case.workload,
+                    ranks,
+                    jobs=10,
+                ),
+                partial(servers.measure, ours, case.workload, case.ranks),
+            )
             per_rank = {
-                f"{size}_{kind[4:]}_us_per_rank": 1e6 * cost[kind] / ranks
-                for kind in ("all shards", "all sidecars")
-                for size, cost, ranks in (("tenth", small, small_ranks), ("full", full, case.ranks))
+                "shards_tenth": 1e6 * alone["all shards"] / ranks,
+                "shards_whole": 1e6 * whole["all shards"] / case.ranks,
+                "sidecars_tenth": 1e6 * alone["all sidecars"] / ranks,
+                "sidecars_ten_tenths": 1e6 * crowded["all sidecars"] / (10 * ranks),
+                "sidecars_whole": 1e6 * whole["all sidecars"] / case.ranks,
             }
-            report.row("Growth with the job", work=case.name, **per_rank)
-            # Each Gloo rank reads every other, so its traffic grows with the job. The rest may vary by noise.
-            allowed = case.ranks / small_ranks if issubclass(case.workload, workloads.GlooInit) else 1.25
-            for kind in ("all shards", "all sidecars"):
-                grew = (full[kind] / case.ranks) / (small[kind] / small_ranks)
+            report.row("Microseconds for each rank", work=case.name, **per_rank)
+            # Each Gloo rank reads every other, so its requests grow with the job.
+            allowed = NOISE * (case.ranks / ranks if issubclass(case.workload, workloads.GlooInit) else 1)
+            for kind, small in ("shards", "shards_tenth"), ("sidecars", "sidecars_ten_tenths"):
+                grew = per_rank[f"{kind}_whole"] / per_rank[small]
                 report.hold(grew <= allowed, f"{case.name}: the cost per rank on {kind} does not grow")
 
 
 def shards(report, pairs):
     for count in (1, 2, 4, 8):
         with servers.rallypoint(count) as ours:
-            # Gloo's default init takes long, so it runs once.
-            runs = {case: 1 if case.workload is workloads.GlooInit else pairs for case in _BURSTS}
-            busiest = {
-                case.name: 1000 * _cost(ours, case, case.ranks, runs[case])["shard"] for case in _BURSTS
-            }
+            costs = servers.medians(
+                pairs, *(partial(servers.measure, ours, case.workload, case.ranks) for case in _BURSTS)
+            )
+        busiest = {case.name: 1000 * cost["shard"] for case, cost in zip(_BURSTS, costs, strict=True)}
         report.row("Busiest shard (ms)", shards=count, **busiest)
 
 

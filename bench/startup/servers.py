@@ -1,12 +1,14 @@
 """The two contestants, as real processes, and their CPU time."""
 
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import psutil
@@ -53,6 +55,24 @@ def stock():
 
 
 @contextmanager
+def saturated(stock_store):
+    """Gives PyTorch's server half a core and the driver a whole one, so the server always has work queued."""
+    cores = os.sched_getaffinity(0)
+    [[pid]] = stock_store.servers["stock"]
+    threads = [thread.id for thread in psutil.Process(pid).threads()]
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as rival:
+        try:
+            for task in (*threads, rival.pid):
+                os.sched_setaffinity(task, {max(cores)})
+            os.sched_setaffinity(0, {min(cores)})
+            yield stock_store
+        finally:
+            rival.kill()
+            for task in (*threads, 0):
+                os.sched_setaffinity(task, cores)
+
+
+@contextmanager
 def rallypoint(shard_count=4, sidecar_count=MAX_SIDECARS):
     """Sidecars as a pod runs them: with the hook's gateway and the metrics port."""
     with (
@@ -90,13 +110,15 @@ def _wait_until_quiet(store):
         busy = sum(map(sum, cpu_by_server(store).values())) - before
 
 
-def measure(store, workload_class, ranks, gap=0.0, count_connections=False):
-    workload = workload_class(ranks, next(_runs))
-    per_node = max(RANKS_PER_SIDECAR, -(-ranks // len(store.nodes)))
-    connecting = [workload.connect(rank, store.nodes[rank // per_node]) for rank in range(ranks)]
-    scripts = [workload.work(rank) for rank in range(ranks)]
-    with Driver(ranks) as driver:
-        if workload.measures_connecting:
+def measure(store, workload_class, ranks, gap=0.0, count_connections=False, jobs=1):
+    """With several `jobs`, each has `ranks` ranks and its own share of the nodes."""
+    workloads = [workload_class(ranks, next(_runs)) for _ in range(jobs)]
+    members = list(itertools.product(workloads, range(ranks)))
+    per_node = max(RANKS_PER_SIDECAR, -(-len(members) // len(store.nodes)))
+    connecting = [job.connect(rank, store.nodes[at // per_node]) for at, (job, rank) in enumerate(members)]
+    scripts = [job.work(rank) for job, rank in members]
+    with Driver(len(members)) as driver:
+        if workload_class.measures_connecting:
             scripts = list(map(_one_after_another, connecting, scripts))
         else:
             driver.run(connecting)
@@ -114,8 +136,15 @@ def measure(store, workload_class, ranks, gap=0.0, count_connections=False):
             result["connections"] = max(
                 _connections(pids[-1]) for each in store.servers.values() for pids in each
             )
-    workload.verify()
+    for job in workloads:
+        job.verify()
     return result
+
+
+def medians(pairs, *measurements):
+    """The medians of each measurement's figures. They take turns, since the machine's speed drifts."""
+    runs = zip(*([measure() for measure in measurements] for _ in range(pairs)), strict=True)
+    return [{kind: median(run[kind] for run in some) for kind in some[0]} for some in runs]
 
 
 def _one_after_another(first, second):
