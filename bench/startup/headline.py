@@ -15,15 +15,16 @@ class Case(NamedTuple):
     ranks: int
     gap: float
     floor: float
+    more_pairs: int = 3  # a short run's CPU time varies by a factor of two on a shared machine
 
 
 CASES = [
     Case("Stampede", workloads.Stampede, 8192, 0, 8),
-    Case("Stampede, trickling", workloads.Stampede, 8192, TRICKLE, 4),
+    Case("Stampede, trickling", workloads.Stampede, 8192, TRICKLE, 4, 1),
     Case("Stampede with the hook's join", workloads.JoiningStampede, 8192, 0, 4),
     Case("20 barriers", workloads.Barriers, 1024, 0, 4),
     Case("20 barriers, trickling", workloads.Barriers, 1024, TRICKLE, 5),
-    Case("Gloo's default init", workloads.GlooInit, 512, 0, 15),
+    Case("Gloo's default init", workloads.GlooInit, 512, 0, 15, 1),
     Case("Gloo's multi-get init", workloads.GlooMultiGetInit, 512, 0, 20),
 ]
 
@@ -36,7 +37,7 @@ def run(report, pairs):
     with servers.stock() as stock, servers.rallypoint() as ours:
         for case in CASES:
             runs, against_saturated = [], []
-            for _ in range(pairs):
+            for _ in range(pairs * case.more_pairs):
                 runs.append([_measure(store, case) for store in (stock, ours)])
                 # Shows how much of the ratio is owed to the driver's being too slow for stock to batch.
                 with servers.saturated(stock):
@@ -47,6 +48,7 @@ def run(report, pairs):
                 "CPU",
                 work=case.name,
                 ranks=case.ranks,
+                pairs=len(runs),
                 stock_ms=1000 * median(theirs["busiest"] for theirs, _ in runs),
                 shard_ms=1000 * median(mine["shard"] for _, mine in runs),
                 sidecar_ms=1000 * median(mine["sidecar"] for _, mine in runs),
