@@ -31,6 +31,6 @@ def test_accelerate(shared_shards, launcher):
 
 def test_a_bare_accelerate_launch_on_each_node_is_told_what_it_lacks(shared_shards):
     with Job(shared_shards, nodes=2, procs=2) as job:
-        job.start_all("accelerate launch --multi_gpu --num_processes 2 --no_python sleep 600")
+        job.start_all(f"accelerate launch {PROGRAMS}/with_accelerate.py")
         [error] = job.await_roster(lambda roster: roster["errors"])
     assert "--num_machines and --machine_rank" in error["message"]
