@@ -104,4 +104,5 @@ def test_running_jobs_and_unlabelled_pods_need_neither_webhook_nor_operator(new_
     # No pod tells the new operator of this gang.
     job.wait(phase="Succeeded")
     job.wait_for_release()
-    assert dry_run(job.namespace, pod())["kind"] == "Pod"
+    # A Service reaches a pod some time after it is ready.
+    eventually(lambda: dry_run(job.namespace, pod())["kind"] == "Pod", lambda: dry_run(job.namespace, pod()))

@@ -4,7 +4,7 @@ import pytest
 
 from rallypoint_operator.children.store import UNSAFE_SYSCTLS
 from rallypoint_operator.names import SHARD_METRICS_PORT
-from support.cluster import ROOT, djob, run, template
+from support.cluster import ROOT, djob, eventually, run, template
 
 RESTRICTED = {
     "runAsNonRoot": True,
@@ -45,7 +45,10 @@ def test_kubelet_forbids_them_and_auto_falls_back(own_cluster, job, namespace):
 @pytest.mark.starts(djob("required", PROGRAM, store={"tuning": "Required"}))
 def test_kubelet_forbids_them_and_required_fails(own_cluster, job):
     assert "kubelet" in job.wait(phase="Failed", reason="SysctlForbidden")["message"]
-    job.wait_for_release(workers_too=True)
+    job.wait_for_release()
+    eventually(
+        lambda: all(pod["status"]["phase"] == "Failed" for pod in job.children("Pod")), "the workers to stop"
+    )
 
 
 @pytest.mark.starts(djob("off", PROGRAM, store={"tuning": "Off"}))

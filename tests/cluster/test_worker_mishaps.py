@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.cluster import WORKER_IMAGE, djob, eventually, run, template
+from support.cluster import WORKER_IMAGE, djob, eventually, run, template, with_torch
 
 FIRST_ATTEMPT_PAUSES = "join(); print('count', add('count'))\nif ATTEMPT == 0: pause()"
 BOTH_CRASH_ONCE = """join(); print('count', add('count'))
@@ -125,7 +125,15 @@ def test_worker_fails_while_another_container_keeps_its_pod_running(job):
     assert "MASTER_ADDR" not in variables
 
 
-@pytest.mark.starts(djob("orphaned", "join(); pause(); add('count')", maxRestarts=0))
+NEEDS_ITS_SIDECAR_LATER = """
+import torch.distributed as dist
+dist.init_process_group("gloo")
+pause()
+dist.distributed_c10d._get_default_store().add("count", 1)
+"""
+
+
+@pytest.mark.starts(djob("orphaned", template=with_torch(template(NEEDS_ITS_SIDECAR_LATER)), maxRestarts=0))
 def test_sidecar_is_killed_and_is_named_once_a_rank_misses_it(own_cluster, job):
     job.wait_for_logs("paused", pods=1)
 

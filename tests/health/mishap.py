@@ -56,3 +56,4 @@ if mishap == "long-wait":
 dist.all_reduce(torch.ones(1))
 if mishap == "none":
     time.sleep(3600)
+dist.destroy_process_group()  # or Gloo's threads may abort the interpreter's exit
