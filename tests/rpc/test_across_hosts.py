@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.jobs import Job
+from support.jobs import Job, torch_release
 from support.pods import Pods
 from support.processes import wait_until
 from support.rpc_groups import findings, group, leader_of, output_of_failure
@@ -25,8 +25,10 @@ def pods():
 )
 def test_ranks_reach_each_other_whatever_their_host_names_resolve_to(pods, names, env):
     pods.resolve(names)
+    # The Gloo of 2.3 forgets why it could not connect.
+    symptom = "connectfullmesh failed" if torch_release() == (2, 3) and not env else "connection refused"
     with Job(None, **pods.job_options) as stock:
-        assert "connection refused" in output_of_failure(stock, group(1), **env).lower()
+        assert symptom in output_of_failure(stock, group(1), **env).lower()
     with Job(pods.shards, **pods.job_options) as job:
         output = job.run(group(1), **env)
     leader_of(output, world_size=2)

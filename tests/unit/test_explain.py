@@ -17,7 +17,7 @@ from rallypoint.explain.report import NOTHING, as_text
 from rallypoint.explain.scan import BLOCK_BYTES, scan
 from rallypoint.explain.verdict import judge
 
-# Messages that PyTorch 2.13 printed for provoked failures: class, words of the cause, message.
+# What PyTorch 2.13 (the last: 2.3) printed for provoked failures: class, words of the cause, message.
 KNOWN = [
     row.split("\t") for row in (Path(__file__).parent / "data/pytorch-errors.tsv").read_text().splitlines()
 ]
@@ -54,7 +54,7 @@ DISGUISES = {
 
 @pytest.mark.parametrize("disguise", DISGUISES)
 def test_explains_every_known_message(disguise):
-    assert len(KNOWN) == 38
+    assert len(KNOWN) == 39
     for error_class, words, text in KNOWN:
         report = explain(DISGUISES[disguise](text))
         assert f"Class:  {error_class}\n" in report, text

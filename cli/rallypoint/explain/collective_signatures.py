@@ -20,7 +20,7 @@ SIGNATURES = (
         "The host name does not resolve, so Gloo offers its peers a loopback address, which other hosts "
         "cannot reach.",
         NAME_THE_INTERFACE,
-        leads_to=("gloo-refused-loopback", "gloo-refused", "gloo-never-dialled"),
+        leads_to=("gloo-refused-loopback", "gloo-refused", "gloo-never-dialled", "gloo-no-reason"),
     ),
     Signature(
         "gloo-mixed-families", "backend", Weight.CAUSE, "ss_family",
@@ -89,6 +89,13 @@ SIGNATURES = (
         r"Connection reset by peer|Broken pipe|Socket (?:unexpectedly )?closed",
         "A peer died, for example because it ran out of file descriptors.",
         _FIND_THE_FIRST,
+    ),
+    Signature(
+        "gloo-no-reason", "backend", Weight.SYMPTOM, "connectFullMesh failed",
+        r"connectFullMesh failed with .{0,300}\] no error",
+        "Gloo could not connect to a peer, and this release does not say why. It happens when a peer's host "
+        "name resolves to loopback.",
+        NAME_THE_INTERFACE,
     ),
     Signature(
         "nccl-duplicate-gpu", "backend", Weight.CAUSE, "Duplicate GPU detected",
