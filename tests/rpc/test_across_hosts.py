@@ -25,8 +25,8 @@ def pods():
 )
 def test_ranks_reach_each_other_whatever_their_host_names_resolve_to(pods, names, env):
     pods.resolve(names)
-    # The Gloo of 2.3 forgets why it could not connect.
-    symptom = "connectfullmesh failed" if torch_release() == (2, 3) and not env else "connection refused"
+    gloo_forgets_why = (2, 3) <= torch_release() <= (2, 7) and not env
+    symptom = "connectfullmesh failed" if gloo_forgets_why else "connection refused"
     with Job(None, **pods.job_options) as stock:
         assert symptom in output_of_failure(stock, group(1), **env).lower()
     with Job(pods.shards, **pods.job_options) as job:

@@ -9,9 +9,13 @@ import torch.distributed as dist
 from checks import everyones, passed, samples
 from torch.utils.data import DataLoader, DistributedSampler
 
+# PyTorch 2.7 deadlocks if Gloo's thread frees a tensor while its group is destroyed.
+KEPT = []
+
 
 def sum_of_ranks(group=None):
     total = torch.tensor([dist.get_rank()])
+    KEPT.append(total)
     dist.all_reduce(total, group=group)
     return total.item()
 
