@@ -104,6 +104,7 @@ def test_a_store_that_the_program_builds_keeps_its_keys_across_a_static_restart(
     assert counted(new_job().run("torchrun --max_restarts 1 $PROGRAMS/own_store.py")) == everyone(2)
 
 
+@pytest.mark.needs_torch(2, 3)  # the launcher of 1.13 waits for the other nodes even after a failure
 def test_torchrun_after_a_failed_one_and_after_a_good_one(new_job):
     """Node 1's second launcher arrives while node 0's first is still there."""
     job = new_job()

@@ -5,11 +5,16 @@ import re
 import pytest
 
 from rallypoint_operator.worker_env import Rpc
-from support.jobs import Job
+from support.jobs import Job, torch_release
 from support.rpc_groups import findings, group, output_of_failure, run_on_one_host
 
 # What TensorPipe picks by itself between pods, where it can share no memory.
 AS_ACROSS_PODS = "--transports uv --channels mpt_uv basic"
+
+
+def saved_by_release():
+    """With mpt_uv among its channels, 1.13 needs so many descriptors fewer than later releases."""
+    return 32 if torch_release() < (2, 0) else 0
 
 
 @pytest.mark.parametrize(
@@ -21,9 +26,10 @@ AS_ACROSS_PODS = "--transports uv --channels mpt_uv basic"
 )
 def test_24_ranks_start_with_a_soft_limit_of_1024(shared_shards, wiring, symptom):
     flags = f"--soft-limit 1024 {wiring}"
-    with Job(None, nodes=1, procs=24) as stock:
-        assert re.search(symptom, output_of_failure(stock, group(24, flags)).lower())
-    assert run_on_one_host(shared_shards, 24, flags)["descriptors"] > 1024
+    ranks = 25 if saved_by_release() else 24
+    with Job(None, nodes=1, procs=ranks) as stock:
+        assert re.search(symptom, output_of_failure(stock, group(ranks, flags)).lower())
+    assert run_on_one_host(shared_shards, ranks, flags)["descriptors"] > 1024
 
 
 def test_a_hard_limit_that_is_too_low_is_explained_before_the_crash_and_the_advice_works(shared_shards):
@@ -42,5 +48,5 @@ def test_a_hard_limit_that_is_too_low_is_explained_before_the_crash_and_the_advi
 
     ample = run_on_one_host(shared_shards, 8)
     advised = run_on_one_host(shared_shards, 8, too_few, rpc=Rpc(transports=["uv"], channels=["basic"]))
-    for estimate, leader in zip(warning.groups(), (ample, advised), strict=True):
-        assert int(estimate) == pytest.approx(leader["descriptors"], abs=30)
+    assert int(warning[1]) == pytest.approx(ample["descriptors"] + saved_by_release(), abs=30)
+    assert int(warning[2]) == pytest.approx(advised["descriptors"], abs=30)

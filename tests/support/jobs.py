@@ -113,7 +113,7 @@ class Job:
     def __exit__(self, *_):
         for number, node in enumerate(self.started):
             node.kill()
-            print(f"--- command {number}, exit code {node.code}\n{node.output[-6000:]}")
+            print(f"--- command {number}, exit code {node.code}\n{node.output}")
         for index, sidecar in self.sidecars.items():
             print(f"--- sidecar {index}\n{sidecar.log()[-3000:]}")
         self._services.__exit__()

@@ -100,7 +100,8 @@ def observe_descriptors():
 def thread_names():
     names = []
     for task in os.listdir("/proc/self/task"):
-        with open(f"/proc/self/task/{task}/comm") as name:
+        # A thread that init has just joined may still be listed.
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/comm") as name:
             names.append(name.read().strip())
     return names
 
