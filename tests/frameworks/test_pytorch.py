@@ -9,7 +9,8 @@ TRAINING = f"{PROGRAMS}/training.py $TMPDIR"
 
 
 def test_subgroups_forked_loaders_and_fsdp2_on_a_device_mesh(shared_shards):
-    scenarios = ["subgroups", "dataloader_fork", *(["fsdp2"] if torch_release() >= (2, 7) else [])]
+    # FSDP2 averages its gradients, which the Gloo of 2.7 cannot.
+    scenarios = ["subgroups", "dataloader_fork", *(["fsdp2"] if torch_release() > (2, 7) else [])]
     command = f"torchrun {TRAINING} {' '.join(scenarios)}"
     assert run_scenarios(shared_shards, command, procs=2) == on_four_ranks(*scenarios)
 
