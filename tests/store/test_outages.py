@@ -1,11 +1,15 @@
 """A shard that is late, killed, cut off or frozen is a pause, up to the timeout. Lost data is an error."""
 
+import asyncio
 import shutil
 import signal
 import zlib
 
 import pytest
 
+from rallypoint_sidecar.address import Address
+from rallypoint_sidecar.sharded import layout
+from rallypoint_sidecar.sharded.resp import RespConnection
 from support import wire
 from support.processes import has_ended, http_get, wait_until
 
@@ -237,6 +241,26 @@ def test_a_sidecar_that_never_saw_the_lost_data_still_reports_it(services, conne
     wait_until(lambda: "has lost the data" in late.log())
     assert connect(late).send(wire.CHECK, [gone]).is_closed()
     assert not connect(services.sidecar(shards, "--attempt", 1).ready()).check(gone)
+
+
+def test_a_shard_emptied_a_moment_after_its_first_greeting_is_noticed(services):
+    shard = services.shard().ready()
+    greet = (*layout.FCALL, b"greet", layout.links_key(0), b"0" * layout.LINK_ID_SIZE, 0, b"1/2")
+
+    async def verdicts():
+        valkey = await RespConnection.open(Address(shard.host, shard.port), None, b"test", lambda *_: None)
+        await valkey.call(b"FUNCTION", b"LOAD", layout.LIBRARY)
+        found = []
+        for _ in range(20):
+            await valkey.call(b"FLUSHALL")
+            first, epoch = await valkey.call(*greet, b"", 0)
+            await valkey.call(b"FLUSHALL")
+            second, _ = await valkey.call(*greet, epoch, 0)
+            found.append((first, second))
+        valkey.abort("the test is over")
+        return found
+
+    assert set(asyncio.run(verdicts())) == {(b"ok", b"lost")}
 
 
 def test_a_shard_that_lost_only_its_last_writes_is_noticed(services, connect, key, tmp_path):

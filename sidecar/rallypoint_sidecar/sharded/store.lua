@@ -253,14 +253,16 @@ function verbs.mark(args)
   return 1
 end
 
--- Opens every connection. The epoch is a random name for this attempt's data on this shard.
+-- Opens every connection. The epoch is a unique name for this attempt's data on this shard.
 function verbs.greet(args)
   local _, links, link, attempt, place, known_epoch, acknowledged = unpack(args)
   local current = call('HGET', ATTEMPT_KEY, 'number')
   if current and tonumber(current) > tonumber(attempt) then return {'superseded', current} end
   if current ~= attempt then
     unlink_all(ROOT)
-    call('HSET', ATTEMPT_KEY, 'number', attempt, 'epoch', link .. call('TIME')[1], 'place', place, 'format', FORMAT)
+    -- With microseconds, because the same link can find the shard empty twice in one second.
+    local new_epoch = link .. table.concat(call('TIME'), '.')
+    call('HSET', ATTEMPT_KEY, 'number', attempt, 'epoch', new_epoch, 'place', place, 'format', FORMAT)
     call('PUBLISH', NOTICE_CHANNEL, 'begun ' .. attempt)
   end
   local epoch, own_place, lost = unpack(call('HMGET', ATTEMPT_KEY, 'epoch', 'place', 'lost'))
