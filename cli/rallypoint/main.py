@@ -1,5 +1,6 @@
 """Finds the subcommand, imports only that one, and turns its errors into one line on stderr."""
 
+import errno
 import importlib
 import io
 import pkgutil
@@ -40,6 +41,10 @@ def main() -> None:
         click.echo(f"rallypoint: {error.format_message()}", err=True)
         sys.exit(error.exit_code)
     except SetupError as error:
+        sys.exit(f"rallypoint: {error}")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
         sys.exit(f"rallypoint: {error}")
     except click.Abort:
         sys.exit(130)

@@ -191,3 +191,13 @@ def test_escapes_what_the_terminals_encoding_lacks():
         env=os.environ | {"PYTHONIOENCODING": "latin-1"},
     )
     assert b"the key /\\u6a21 " in printed
+
+
+def test_a_full_disk_is_one_line_and_no_traceback():
+    with Path("/dev/full").open("wb") as full:
+        result = subprocess.run(
+            [sys.executable, "-m", "rallypoint", "explain"], input=b"", stdout=full, stderr=subprocess.PIPE
+        )
+    assert result.returncode
+    assert result.stderr.startswith(b"rallypoint: [Errno 28] No space left on device\n")
+    assert b"Traceback" not in result.stderr
