@@ -1,6 +1,8 @@
 import json
 import os
+import subprocess
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import click
@@ -14,7 +16,7 @@ from rallypoint.status.view import one_line, overview
 from rallypoint_operator.injection.placement import LEADER_WORKER_SET, Owner
 from rallypoint_operator.injection.record import record_body
 from rallypoint_sidecar.errors import SetupError
-from support.processes import free_port
+from support.processes import RALLYPOINT, free_port
 
 JOB = {"kind": "DistributedJob", "namespace": "ml", "name": "llama"}
 
@@ -154,6 +156,22 @@ def test_a_watch_prints_each_change_and_outlasts_an_outage(api, env):
     result = status("llama", "--watch", env=env)
     assert [line.split()[0] for line in result.stdout.splitlines()] == ["Pending", "Running", "Failed"]
     assert result.return_value == 1
+
+
+def test_a_watch_on_a_terminal_redraws_in_place_and_gives_the_cursor_back(api):
+    erase_line, hide_cursor, show_cursor = b"\x1b[2K", b"\x1b[?25l", b"\x1b[?25h"
+    api.answers = [stored("Pending"), stored("Succeeded")]
+    screen, terminal = os.openpty()
+    argv, env = [RALLYPOINT, "status", "llama", "--watch"], os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(argv, stdout=terminal, env=env) as watch, open(screen, "rb", 0) as output:
+        os.close(terminal)
+        drawn = b""
+        with suppress(OSError):  # how Linux tells that the other end has closed
+            while chunk := output.read(4096):
+                drawn += chunk
+    assert watch.returncode == 0
+    assert erase_line in drawn[drawn.index(b"it is Pending") : drawn.index(b"it is Succeeded")]
+    assert drawn.rindex(show_cursor) > drawn.rindex(hide_cursor)
 
 
 def test_the_bar_is_full_only_when_every_rank_is_there():
