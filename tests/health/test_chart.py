@@ -30,6 +30,13 @@ def test_with_cert_manager_it_renders_the_same_every_time_and_holds_no_key():
         assert "\nkind: Secret\n" not in text
 
 
+@pytest.mark.parametrize("namespace", ["2026", "no"])
+@pytest.mark.parametrize("managed", ["true", "false"])
+def test_a_namespace_stays_text(namespace, managed):
+    objects = rendered(ALL_MONITORING, f"webhook.certManager.enabled={managed}", namespace=namespace)
+    assert {one["metadata"].get("namespace") for one in objects} == {None, namespace}
+
+
 @pytest.mark.parametrize("value", ["watchNamespaces=ml", "image.pullPolicy=Sometimes", "image.repository="])
 def test_a_bad_value_is_refused_by_name(value):
     refused = template(value)

@@ -11,13 +11,13 @@ _SWITCHES = "podMonitors.enabled podMonitors.sidecars rules.enabled dashboards.e
 ALL_MONITORING = ",".join(f"monitoring.{switch}=true" for switch in _SWITCHES.split())
 
 
-def template(*values):
-    command = ["helm", "--kubeconfig", os.devnull, "template", "rallypoint", CHART, "-n", "rallypoint-system"]
+def template(*values, namespace="rallypoint-system"):
+    command = ["helm", "--kubeconfig", os.devnull, "template", "rallypoint", CHART, "-n", namespace]
     settings = ",".join(["image.repository=any", *values])
     return subprocess.run([*command, "--set", settings], capture_output=True, text=True)
 
 
-def rendered(*values):
-    done = template(*values)
+def rendered(*values, **options):
+    done = template(*values, **options)
     assert done.returncode == 0, done.stderr
     return list(filter(None, yaml.safe_load_all(done.stdout)))

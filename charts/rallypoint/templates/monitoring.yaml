@@ -6,7 +6,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: {{ $name }}-operator
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- merge (dict) $monitors.labels (include "rallypoint.labels" . | fromYaml) | toYaml | nindent 4 }}
 spec:
@@ -29,7 +29,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: {{ $name }}-{{ $component }}s
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels:
     {{- merge (dict) $monitors.labels (include "rallypoint.labels" $ | fromYaml) | toYaml | nindent 4 }}
 spec:
@@ -55,7 +55,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- merge (dict) .Values.monitoring.rules.labels (include "rallypoint.labels" . | fromYaml) | toYaml | nindent 4 }}
 spec:
@@ -70,7 +70,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $name }}-dashboard-{{ base $path | trimPrefix "rallypoint-" | trimSuffix ".json" }}
-  namespace: {{ $dashboards.namespace | default $.Release.Namespace }}
+  namespace: {{ $dashboards.namespace | default $.Release.Namespace | quote }}
   labels:
     {{- merge (dict) $dashboards.labels (include "rallypoint.labels" $ | fromYaml) | toYaml | nindent 4 }}
   {{- with $dashboards.annotations }}
