@@ -17,6 +17,17 @@ def saved_by_release():
     return 32 if torch_release() < (2, 0) else 0
 
 
+def last_words_on_stock_pytorch(ranks, flags):
+    """In one run of six, two of the leader's threads throw at once and abort it before either says why."""
+    for _ in range(8):
+        with Job(None, nodes=1, procs=ranks) as stock:
+            output = output_of_failure(stock, group(ranks, flags)).lower()
+        cut_short = "terminate called recursively" in output and "too many open files" not in output
+        if not cut_short:
+            break
+    return output
+
+
 @pytest.mark.parametrize(
     ("wiring", "symptom"),
     [
@@ -27,8 +38,7 @@ def saved_by_release():
 def test_24_ranks_start_with_a_soft_limit_of_1024(shared_shards, wiring, symptom):
     flags = f"--soft-limit 1024 {wiring}"
     ranks = 25 if saved_by_release() else 24
-    with Job(None, nodes=1, procs=ranks) as stock:
-        assert re.search(symptom, output_of_failure(stock, group(ranks, flags)).lower())
+    assert re.search(symptom, last_words_on_stock_pytorch(ranks, flags))
     assert run_on_one_host(shared_shards, ranks, flags)["descriptors"] > 1024
 
 
