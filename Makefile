@@ -12,7 +12,8 @@ PYTEST := $(VENV)/bin/python -m pytest -q
 QUICK := -m "not full"
 LOCAL_LAYERS := tests --ignore tests/cluster
 
-.PHONY: help demo test test-fast test-local test-releases test-cluster test-full lint generate cluster bench fuzz tools helm
+.PHONY: help demo test test-fast test-local test-launch test-releases test-cluster test-full
+.PHONY: lint generate cluster bench fuzz tools helm
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -20,15 +21,19 @@ help:
 demo: $(VENV)/.torch ## Train a small model on four ranks; needs no Kubernetes, Valkey or root
 	$(VENV)/bin/rallypoint run --nodes 2 --procs-per-node 2 -- torchrun examples/train.py
 
-# The cluster's tests mostly wait, so the other releases are tested meanwhile.
-test: test-local ## Every layer
-	$(MAKE) --jobs 2 --output-sync --keep-going test-releases test-cluster
+# The cluster's tests mostly wait, so the launchers are tested meanwhile. The RPC tests need every core.
+test: tools helm ## Every layer
+	$(PYTEST) $(QUICK) $(LOCAL_LAYERS) --ignore tests/launch
+	$(MAKE) --jobs 2 --output-sync --keep-going test-cluster test-launch test-releases
 
 test-fast: tools ## The unit tests and the store's semantics, in under a minute
 	$(PYTEST) $(QUICK) tests/unit tests/store/test_operations.py tests/store/test_shard_load.py
 
 test-local: tools helm ## Every layer that needs no cluster
 	$(PYTEST) $(QUICK) $(LOCAL_LAYERS)
+
+test-launch: tools ## The launchers, on the PyTorch in .venv
+	$(PYTEST) $(QUICK) tests/launch
 
 test-releases: tools ## The launchers on the oldest and the newest PyTorch
 	dev/matrix.sh ci
