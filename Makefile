@@ -11,8 +11,11 @@ PIP := $(VENV)/bin/python -m pip install --quiet
 PYTEST := $(VENV)/bin/python -m pytest -q
 QUICK := -m "not full"
 LOCAL_LAYERS := tests --ignore tests/cluster
+# test-releases runs the old_torch tests on two releases. A third run is left to test-local and test-full.
+NOT_IN_RELEASES := -m "not full and not old_torch"
+BESIDE_CLUSTER := tests/launch tests/health
 
-.PHONY: help demo test test-fast test-local test-launch test-releases test-cluster test-full
+.PHONY: help demo test test-fast test-local test-jobs test-releases test-cluster test-full
 .PHONY: lint generate cluster bench fuzz tools helm
 
 help:
@@ -21,10 +24,10 @@ help:
 demo: $(VENV)/.torch ## Train a small model on four ranks; needs no Kubernetes, Valkey or root
 	$(VENV)/bin/rallypoint run --nodes 2 --procs-per-node 2 -- torchrun examples/train.py
 
-# The cluster's tests mostly wait, so the launchers are tested meanwhile. The RPC tests need every core.
+# The cluster's tests mostly wait, so other jobs are tested meanwhile. The RPC tests need every core.
 test: tools helm ## Every layer
-	$(PYTEST) $(QUICK) $(LOCAL_LAYERS) --ignore tests/launch
-	$(MAKE) --jobs 2 --output-sync --keep-going test-cluster test-launch test-releases
+	$(PYTEST) $(NOT_IN_RELEASES) $(LOCAL_LAYERS) $(addprefix --ignore ,$(BESIDE_CLUSTER))
+	$(MAKE) --jobs 2 --output-sync --keep-going test-cluster test-jobs test-releases
 
 test-fast: tools ## The unit tests and the store's semantics, in under a minute
 	$(PYTEST) $(QUICK) tests/unit tests/store/test_operations.py tests/store/test_shard_load.py
@@ -32,8 +35,8 @@ test-fast: tools ## The unit tests and the store's semantics, in under a minute
 test-local: tools helm ## Every layer that needs no cluster
 	$(PYTEST) $(QUICK) $(LOCAL_LAYERS)
 
-test-launch: tools ## The launchers, on the PyTorch in .venv
-	$(PYTEST) $(QUICK) tests/launch
+test-jobs: tools helm ## Launchers and start-up health, less the tests of test-releases
+	$(PYTEST) $(NOT_IN_RELEASES) $(BESIDE_CLUSTER)
 
 test-releases: tools ## The launchers on the oldest and the newest PyTorch
 	dev/matrix.sh ci
