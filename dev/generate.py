@@ -35,7 +35,7 @@ class Dumper(yaml.SafeDumper):
 
 def helm(*args):
     tools = Path(os.environ.get("CLUSTER_DIR", "/var/tmp/devcluster"), "tools/bin")
-    program = shutil.which("helm", path=f"{tools}{os.pathsep}{os.environ['PATH']}")
+    program = shutil.which("helm", path=f"{os.environ['PATH']}{os.pathsep}{tools}")
     if program is None:
         sys.exit("helm is missing: install it, or run `dev/cluster.sh install`")
     values = ["--set", "image.repository=REGISTRY/rallypoint", "--namespace", NAMESPACE]
