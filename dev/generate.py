@@ -34,10 +34,9 @@ class Dumper(yaml.SafeDumper):
 
 
 def helm(*args):
-    tools = Path(os.environ.get("CLUSTER_DIR", "/var/tmp/devcluster"), "tools/bin")
-    program = shutil.which("helm", path=f"{os.environ['PATH']}{os.pathsep}{tools}")
+    program = shutil.which("helm")
     if program is None:
-        sys.exit("helm is missing: install it, or run `dev/cluster.sh install`")
+        sys.exit("helm is missing: install it, or run `make generate`, which does")
     values = ["--set", "image.repository=REGISTRY/rallypoint", "--namespace", NAMESPACE]
     done = subprocess.run(
         [program, *args, CHART, *values, "--kubeconfig", os.devnull], capture_output=True, text=True
