@@ -16,7 +16,7 @@ NOT_IN_RELEASES := -m "not full and not old_torch"
 BESIDE_CLUSTER := tests/launch tests/health
 
 .PHONY: help demo test test-fast test-local test-jobs test-releases test-cluster test-full
-.PHONY: lint generate cluster bench fuzz tools helm
+.PHONY: lint generate goldens cluster bench fuzz tools helm
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -59,6 +59,9 @@ lint: tools helm ## ruff, mypy, the import direction, helm lint, and that genera
 
 generate: tools helm ## Rewrite the CRD, the install file, the field reference and the dashboards
 	$(VENV)/bin/python dev/generate.py
+
+goldens: tools ## Rewrite tests/compat/golden, after a change that is meant
+	PYTHONPATH=tests $(VENV)/bin/python -m compat.goldens
 
 cluster: ## Start the test cluster, build the image and install the chart
 	dev/deploy.sh

@@ -1,0 +1,327 @@
+- op: add
+  path: /metadata/labels
+  value: {apps.kubernetes.io/pod-index: '0', leaderworkerset.sigs.k8s.io/name: serving, leaderworkerset.sigs.k8s.io/worker-index: '0', rallypoint.dev/component: worker,
+    rallypoint.dev/gang: d619ec54191ad4b3698019b8a8ef9e31, rallypoint.dev/inject: 'true', rallypoint.dev/job: serving-0, rallypoint.dev/role: worker}
+- op: add
+  path: /metadata/annotations
+  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+- op: add
+  path: /spec/containers
+  value:
+  - command: [/rallypoint/busybox, sh, /rallypoint/start.sh, python, -c, 'import torch, torch.distributed as dist
+
+        dist.init_process_group("gloo")
+
+        dist.all_reduce(total := torch.ones(1))
+
+        print(f"rank {dist.get_rank()} counts {total.item():.0f} ranks", flush=True)
+
+        import signal; signal.pause()
+
+        ']
+    env:
+    - {name: RALLYPOINT_HOOK_DIR, value: /rallypoint}
+    - name: POD
+      valueFrom:
+        fieldRef: {fieldPath: metadata.name}
+    - {name: LWS_LEADER_ADDRESS, value: $(POD).serving.team}
+    - {name: LWS_GROUP_SIZE, value: '2'}
+    - {name: LWS_WORKER_INDEX, value: '0'}
+    - {name: MASTER_ADDR, value: $(LWS_LEADER_ADDRESS)}
+    - {name: MASTER_PORT, value: '29500'}
+    - {name: WORLD_SIZE, value: $(LWS_GROUP_SIZE)}
+    - {name: RANK, value: $(LWS_WORKER_INDEX)}
+    image: pytorch/pytorch:2.7.1-cuda12.6-cudnn9-runtime
+    name: main
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - {mountPath: /rallypoint, name: rallypoint-hook, readOnly: true}
+- op: add
+  path: /spec/initContainers
+  value:
+  - args: [sidecar, --listen, '127.0.0.1:29412', --shards, 'serving-0-d619e-store-0.serving-0-d619e-store:29410', --metrics-host, '::', --metrics-port, '29413', --follow-attempts,
+      --node, worker-0, --hook-dir, /rallypoint]
+    env:
+    - name: RALLYPOINT_PASSWORD
+      valueFrom:
+        secretKeyRef: {key: password, name: serving-0-d619e-store-01913cd1}
+    image: rallypoint:test
+    imagePullPolicy: IfNotPresent
+    name: rallypoint
+    ports:
+    - {containerPort: 29413, name: rp-metrics}
+    readinessProbe:
+      failureThreshold: 2
+      httpGet: {path: /readyz, port: 29413}
+      periodSeconds: 2
+      timeoutSeconds: 5
+    resources:
+      limits: {memory: 256Mi}
+      requests: {cpu: 20m, memory: 64Mi}
+    restartPolicy: Always
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop: [ALL]
+      readOnlyRootFilesystem: true
+      runAsNonRoot: true
+      seccompProfile: {type: RuntimeDefault}
+    startupProbe:
+      failureThreshold: 604800
+      httpGet: {path: /readyz, port: 29413}
+      periodSeconds: 1
+      timeoutSeconds: 5
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - {mountPath: /rallypoint, name: rallypoint-hook}
+- op: add
+  path: /spec/volumes
+  value:
+  - emptyDir: {}
+    name: rallypoint-hook
+---
+- op: add
+  path: /metadata/labels
+  value: {apps.kubernetes.io/pod-index: '1', leaderworkerset.sigs.k8s.io/name: serving, leaderworkerset.sigs.k8s.io/worker-index: '0', rallypoint.dev/component: worker,
+    rallypoint.dev/gang: 19c2024154030529a19eb899ef49b513, rallypoint.dev/inject: 'true', rallypoint.dev/job: serving-1, rallypoint.dev/role: worker}
+- op: add
+  path: /metadata/annotations
+  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+- op: add
+  path: /spec/containers
+  value:
+  - command: [/rallypoint/busybox, sh, /rallypoint/start.sh, python, -c, 'import torch, torch.distributed as dist
+
+        dist.init_process_group("gloo")
+
+        dist.all_reduce(total := torch.ones(1))
+
+        print(f"rank {dist.get_rank()} counts {total.item():.0f} ranks", flush=True)
+
+        import signal; signal.pause()
+
+        ']
+    env:
+    - {name: RALLYPOINT_HOOK_DIR, value: /rallypoint}
+    - name: POD
+      valueFrom:
+        fieldRef: {fieldPath: metadata.name}
+    - {name: LWS_LEADER_ADDRESS, value: $(POD).serving.team}
+    - {name: LWS_GROUP_SIZE, value: '2'}
+    - {name: LWS_WORKER_INDEX, value: '0'}
+    - {name: MASTER_ADDR, value: $(LWS_LEADER_ADDRESS)}
+    - {name: MASTER_PORT, value: '29500'}
+    - {name: WORLD_SIZE, value: $(LWS_GROUP_SIZE)}
+    - {name: RANK, value: $(LWS_WORKER_INDEX)}
+    image: pytorch/pytorch:2.7.1-cuda12.6-cudnn9-runtime
+    name: main
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - {mountPath: /rallypoint, name: rallypoint-hook, readOnly: true}
+- op: add
+  path: /spec/initContainers
+  value:
+  - args: [sidecar, --listen, '127.0.0.1:29412', --shards, 'serving-1-19c20-store-0.serving-1-19c20-store:29410', --metrics-host, '::', --metrics-port, '29413', --follow-attempts,
+      --node, worker-0, --hook-dir, /rallypoint]
+    env:
+    - name: RALLYPOINT_PASSWORD
+      valueFrom:
+        secretKeyRef: {key: password, name: serving-1-19c20-store-09048e79}
+    image: rallypoint:test
+    imagePullPolicy: IfNotPresent
+    name: rallypoint
+    ports:
+    - {containerPort: 29413, name: rp-metrics}
+    readinessProbe:
+      failureThreshold: 2
+      httpGet: {path: /readyz, port: 29413}
+      periodSeconds: 2
+      timeoutSeconds: 5
+    resources:
+      limits: {memory: 256Mi}
+      requests: {cpu: 20m, memory: 64Mi}
+    restartPolicy: Always
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop: [ALL]
+      readOnlyRootFilesystem: true
+      runAsNonRoot: true
+      seccompProfile: {type: RuntimeDefault}
+    startupProbe:
+      failureThreshold: 604800
+      httpGet: {path: /readyz, port: 29413}
+      periodSeconds: 1
+      timeoutSeconds: 5
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - {mountPath: /rallypoint, name: rallypoint-hook}
+- op: add
+  path: /spec/volumes
+  value:
+  - emptyDir: {}
+    name: rallypoint-hook
+---
+- op: add
+  path: /metadata/labels
+  value: {apps.kubernetes.io/pod-index: '1', leaderworkerset.sigs.k8s.io/group-index: '0', leaderworkerset.sigs.k8s.io/name: serving, rallypoint.dev/component: worker,
+    rallypoint.dev/gang: d619ec54191ad4b3698019b8a8ef9e31, rallypoint.dev/inject: 'true', rallypoint.dev/job: serving-0, rallypoint.dev/role: worker}
+- op: add
+  path: /metadata/annotations
+  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-1, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+- op: add
+  path: /spec/containers
+  value:
+  - command: [/rallypoint/busybox, sh, /rallypoint/start.sh, python, -c, 'import torch, torch.distributed as dist
+
+        dist.init_process_group("gloo")
+
+        dist.all_reduce(total := torch.ones(1))
+
+        print(f"rank {dist.get_rank()} counts {total.item():.0f} ranks", flush=True)
+
+        import signal; signal.pause()
+
+        ']
+    env:
+    - {name: RALLYPOINT_HOOK_DIR, value: /rallypoint}
+    - name: POD
+      valueFrom:
+        fieldRef: {fieldPath: metadata.name}
+    - {name: LWS_LEADER_ADDRESS, value: serving-0.serving.team}
+    - {name: LWS_GROUP_SIZE, value: '2'}
+    - {name: LWS_WORKER_INDEX, value: '1'}
+    - {name: MASTER_ADDR, value: $(LWS_LEADER_ADDRESS)}
+    - {name: MASTER_PORT, value: '29500'}
+    - {name: WORLD_SIZE, value: $(LWS_GROUP_SIZE)}
+    - {name: RANK, value: $(LWS_WORKER_INDEX)}
+    image: pytorch/pytorch:2.7.1-cuda12.6-cudnn9-runtime
+    name: main
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - {mountPath: /rallypoint, name: rallypoint-hook, readOnly: true}
+- op: add
+  path: /spec/initContainers
+  value:
+  - args: [sidecar, --listen, '127.0.0.1:29412', --shards, 'serving-0-d619e-store-0.serving-0-d619e-store:29410', --metrics-host, '::', --metrics-port, '29413', --follow-attempts,
+      --node, worker-1, --hook-dir, /rallypoint]
+    env:
+    - name: RALLYPOINT_PASSWORD
+      valueFrom:
+        secretKeyRef: {key: password, name: serving-0-d619e-store-01913cd1}
+    image: rallypoint:test
+    imagePullPolicy: IfNotPresent
+    name: rallypoint
+    ports:
+    - {containerPort: 29413, name: rp-metrics}
+    readinessProbe:
+      failureThreshold: 2
+      httpGet: {path: /readyz, port: 29413}
+      periodSeconds: 2
+      timeoutSeconds: 5
+    resources:
+      limits: {memory: 256Mi}
+      requests: {cpu: 20m, memory: 64Mi}
+    restartPolicy: Always
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop: [ALL]
+      readOnlyRootFilesystem: true
+      runAsNonRoot: true
+      seccompProfile: {type: RuntimeDefault}
+    startupProbe:
+      failureThreshold: 604800
+      httpGet: {path: /readyz, port: 29413}
+      periodSeconds: 1
+      timeoutSeconds: 5
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - {mountPath: /rallypoint, name: rallypoint-hook}
+- op: add
+  path: /spec/volumes
+  value:
+  - emptyDir: {}
+    name: rallypoint-hook
+---
+- op: add
+  path: /metadata/labels
+  value: {apps.kubernetes.io/pod-index: '1', leaderworkerset.sigs.k8s.io/group-index: '1', leaderworkerset.sigs.k8s.io/name: serving, rallypoint.dev/component: worker,
+    rallypoint.dev/gang: 19c2024154030529a19eb899ef49b513, rallypoint.dev/inject: 'true', rallypoint.dev/job: serving-1, rallypoint.dev/role: worker}
+- op: add
+  path: /metadata/annotations
+  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-1, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+- op: add
+  path: /spec/containers
+  value:
+  - command: [/rallypoint/busybox, sh, /rallypoint/start.sh, python, -c, 'import torch, torch.distributed as dist
+
+        dist.init_process_group("gloo")
+
+        dist.all_reduce(total := torch.ones(1))
+
+        print(f"rank {dist.get_rank()} counts {total.item():.0f} ranks", flush=True)
+
+        import signal; signal.pause()
+
+        ']
+    env:
+    - {name: RALLYPOINT_HOOK_DIR, value: /rallypoint}
+    - name: POD
+      valueFrom:
+        fieldRef: {fieldPath: metadata.name}
+    - {name: LWS_LEADER_ADDRESS, value: serving-1.serving.team}
+    - {name: LWS_GROUP_SIZE, value: '2'}
+    - {name: LWS_WORKER_INDEX, value: '1'}
+    - {name: MASTER_ADDR, value: $(LWS_LEADER_ADDRESS)}
+    - {name: MASTER_PORT, value: '29500'}
+    - {name: WORLD_SIZE, value: $(LWS_GROUP_SIZE)}
+    - {name: RANK, value: $(LWS_WORKER_INDEX)}
+    image: pytorch/pytorch:2.7.1-cuda12.6-cudnn9-runtime
+    name: main
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - {mountPath: /rallypoint, name: rallypoint-hook, readOnly: true}
+- op: add
+  path: /spec/initContainers
+  value:
+  - args: [sidecar, --listen, '127.0.0.1:29412', --shards, 'serving-1-19c20-store-0.serving-1-19c20-store:29410', --metrics-host, '::', --metrics-port, '29413', --follow-attempts,
+      --node, worker-1, --hook-dir, /rallypoint]
+    env:
+    - name: RALLYPOINT_PASSWORD
+      valueFrom:
+        secretKeyRef: {key: password, name: serving-1-19c20-store-09048e79}
+    image: rallypoint:test
+    imagePullPolicy: IfNotPresent
+    name: rallypoint
+    ports:
+    - {containerPort: 29413, name: rp-metrics}
+    readinessProbe:
+      failureThreshold: 2
+      httpGet: {path: /readyz, port: 29413}
+      periodSeconds: 2
+      timeoutSeconds: 5
+    resources:
+      limits: {memory: 256Mi}
+      requests: {cpu: 20m, memory: 64Mi}
+    restartPolicy: Always
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop: [ALL]
+      readOnlyRootFilesystem: true
+      runAsNonRoot: true
+      seccompProfile: {type: RuntimeDefault}
+    startupProbe:
+      failureThreshold: 604800
+      httpGet: {path: /readyz, port: 29413}
+      periodSeconds: 1
+      timeoutSeconds: 5
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - {mountPath: /rallypoint, name: rallypoint-hook}
+- op: add
+  path: /spec/volumes
+  value:
+  - emptyDir: {}
+    name: rallypoint-hook
