@@ -8,8 +8,8 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["rallypoint_sidecar"]):
-    from rallypoint_sidecar.codec import RequestReader
-    from rallypoint_sidecar.errors import ProtocolError
+    from rallypoint_common.errors import ProtocolError
+    from rallypoint_sidecar.tcpstore.codec import RequestReader
 
 from support.wire import HELLO
 

@@ -9,7 +9,7 @@ import click
 
 from bench.startup import headline, hop, projection, real_init, scale
 from bench.startup.report import Report
-from rallypoint_sidecar.host import raise_descriptor_limit
+from rallypoint_common.host import raise_descriptor_limit
 
 PARTS = {
     "cpu": headline.run,

@@ -10,11 +10,11 @@ import uvloop
 
 from bench.startup import servers, workloads
 from bench.startup.headline import CASES
-from rallypoint_sidecar.activity import Activity
-from rallypoint_sidecar.address import Address
-from rallypoint_sidecar.shard.exporter import listen_overflows
-from rallypoint_sidecar.sharded.engine import ShardedEngine
-from rallypoint_sidecar.sharded.link import LinkSettings
+from rallypoint_common.address import Address
+from rallypoint_engines.activity import Activity
+from rallypoint_engines.valkey.engine import ShardedEngine
+from rallypoint_engines.valkey.link import LinkSettings
+from rallypoint_shard.exporter import listen_overflows
 from support.processes import Services
 
 SOMAXCONN = Path("/proc/sys/net/core/somaxconn")

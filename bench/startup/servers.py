@@ -15,7 +15,7 @@ import psutil
 
 from bench.startup.driver import Driver
 from rallypoint_hook.names import SOCKET
-from rallypoint_sidecar.shard.exporter import listen_overflows
+from rallypoint_shard.exporter import listen_overflows
 from support.processes import Services
 
 RANKS_PER_SIDECAR, MAX_SIDECARS = 8, 128

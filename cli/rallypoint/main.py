@@ -9,7 +9,7 @@ import sys
 import click
 
 from rallypoint import commands
-from rallypoint_sidecar.errors import SetupError
+from rallypoint_common.errors import SetupError
 
 
 class LazyCommands(click.Group):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from rallypoint_sidecar.address import Address
+from rallypoint_common.address import Address
 
 F = TypeVar("F", bound=Callable[..., object])
 PORT = click.IntRange(1, 65535)

@@ -39,7 +39,7 @@ class Rpc:
 
 
 @dataclass(frozen=True)
-class Gang:
+class JobShape:
     """A job's shape. With `connect="Environment"`, each sidecar must listen on 127.0.0.1:`master_port`."""
 
     roles: Sequence[Role]
@@ -78,19 +78,21 @@ def hook_variables(rpc: Rpc, hook_dir: str = HOOK_DIR) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value}
 
 
-def worker_variables(gang: Gang, role: Role, index: int | None, hook_dir: str = HOOK_DIR) -> dict[str, str]:
+def worker_variables(
+    shape: JobShape, role: Role, index: int | None, hook_dir: str = HOOK_DIR
+) -> dict[str, str]:
     """The variables of the role's `index`th node. Without an index they refer to POD_INDEX_VARIABLE."""
-    master_addr = gang.master_addr if gang.connect == "Hook" else "127.0.0.1"
+    master_addr = shape.master_addr if shape.connect == "Hook" else "127.0.0.1"
     variables = {
         "MASTER_ADDR": master_addr,
-        "MASTER_PORT": str(gang.master_port),
-        "WORLD_SIZE": str(gang.world_size),
+        "MASTER_PORT": str(shape.master_port),
+        "WORLD_SIZE": str(shape.world_size),
         "PET_MASTER_ADDR": master_addr,
-        "PET_MASTER_PORT": str(gang.master_port),
-        "PET_NNODES": str(gang.nodes),
+        "PET_MASTER_PORT": str(shape.master_port),
+        "PET_NNODES": str(shape.nodes),
         "PET_NPROC_PER_NODE": str(role.procs_per_node),
     }
-    first_node, first_rank = gang.offsets(role)
+    first_node, first_rank = shape.offsets(role)
     offsets = {"NODE_RANK": first_node, "PET_NODE_RANK": first_node}
     if role.procs_per_node == 1:
         offsets["RANK"] = first_rank
@@ -102,15 +104,15 @@ def worker_variables(gang: Gang, role: Role, index: int | None, hook_dir: str = 
     else:
         variables[names.OFFSETS] = " ".join(f"{name}={offset}" for name, offset in offsets.items())
 
-    if gang.connect == "Environment":
+    if shape.connect == "Environment":
         # Releases up to 2.3 read the restart count whenever the first variable is set.
         return variables | {"TORCHELASTIC_USE_AGENT_STORE": "True", "TORCHELASTIC_RESTART_COUNT": "0"}
     return {
         **variables,
-        **hook_variables(gang.rpc, hook_dir),
+        **hook_variables(shape.rpc, hook_dir),
         names.NODE: node_name(role.name, POD_INDEX if index is None else index),
-        names.MASTER_NODE: node_name(gang.roles[0].name, 0),
-        names.MASTER_ADDR: gang.master_addr,
+        names.MASTER_NODE: node_name(shape.roles[0].name, 0),
+        names.MASTER_ADDR: shape.master_addr,
     }
 
 

@@ -1,1 +1,3 @@
-"""The sidecar that serves the TCPStore protocol, and the shards behind it."""
+"""Runs in each worker pod: serves the TCPStore protocol to its ranks, and answers their hook."""
+
+import rallypoint_common.moved  # noqa: F401

@@ -11,17 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rallypoint_sidecar.activity import Activity
-from rallypoint_sidecar.address import Address
-from rallypoint_sidecar.engine import Engine
-from rallypoint_sidecar.host import listening_socket, raise_descriptor_limit
-from rallypoint_sidecar.joining.gateway import open_gateway
-from rallypoint_sidecar.joining.service import RegistrarService
-from rallypoint_sidecar.memory import MemoryEngine
-from rallypoint_sidecar.server import DEFAULT_SPACE, StoreServer
-from rallypoint_sidecar.sharded.attempts import next_attempt
-from rallypoint_sidecar.sharded.engine import ShardedEngine
-from rallypoint_sidecar.sharded.link import LinkSettings
+from rallypoint_common.address import Address
+from rallypoint_common.host import listening_socket, raise_descriptor_limit
+from rallypoint_engines.activity import Activity
+from rallypoint_engines.interface import Engine
+from rallypoint_engines.memory import MemoryEngine
+from rallypoint_engines.valkey.engine import ShardedEngine
+from rallypoint_engines.valkey.link import LinkSettings
+from rallypoint_registrar.service import RegistrarService
+from rallypoint_sidecar.following import next_generation
+from rallypoint_sidecar.gateway.service import open_gateway
+from rallypoint_sidecar.tcpstore.server import DEFAULT_SPACE, StoreServer
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
@@ -41,7 +41,7 @@ class SidecarSettings:
 
 
 async def run_sidecar(settings: SidecarSettings) -> int | None:
-    """Serve until cancelled or, if it follows attempts, until it can return the next one."""
+    """Serve until cancelled or, with `follow_attempts`, until it can return the next generation."""
     raise_descriptor_limit()
     http_listener = listening_socket(settings.metrics) if settings.metrics else None
     activity = Activity()
@@ -59,7 +59,7 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
                 open_gateway(engine, server, settings.hook_dir, settings.node, settings.links.outage_timeout)
             )
             if not settings.shards:
-                registrar = RegistrarService(engine, settings.links.attempt)
+                registrar = RegistrarService(engine, settings.links.generation)
                 documents["/roster"] = registrar.roster
                 forever = asyncio.create_task(registrar.run())
         stack.push_async_callback(server.drain)
@@ -70,7 +70,7 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
         # What start-up allocated stays for good, so the collector need not walk it again.
         gc.freeze()
         if settings.follow_attempts and isinstance(engine, ShardedEngine):
-            return await next_attempt(engine, settings.shards, settings.links, activity)
+            return await next_generation(engine, settings.shards, settings.links, activity)
         await forever
     return None
 
@@ -84,9 +84,9 @@ async def _serve_http(
     documents: dict[str, Callable[[], object]],
 ) -> None:
     # aiohttp takes longer to import than all the rest, and ranks are served meanwhile.
-    await asyncio.to_thread(importlib.import_module, "rallypoint_sidecar.web")
+    await asyncio.to_thread(importlib.import_module, "rallypoint_common.web")
+    from rallypoint_common.web import serving_http
     from rallypoint_sidecar.metrics import sidecar_metrics
-    from rallypoint_sidecar.web import serving_http
 
     async def unready() -> str | None:
         return engine.unready

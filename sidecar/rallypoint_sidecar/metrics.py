@@ -6,8 +6,8 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
-from rallypoint_sidecar.activity import WAIT_BUCKETS, Activity
-from rallypoint_sidecar.codec import OP_NAMES
+from rallypoint_engines.activity import WAIT_BUCKETS, Activity
+from rallypoint_sidecar.tcpstore.codec import OP_NAMES
 
 PREFIX = "rallypoint_sidecar_"
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 
 from rallypoint_operator import worker_env
-from rallypoint_sidecar.joining.delivery import BUSYBOX, deliver
+from rallypoint_sidecar.gateway.delivery import BUSYBOX, deliver
 from support.jobs import PYTHON, base_environment
 from support.puppets import Raised
 
 # User sites are off in a virtual environment.
 SYSTEM_PYTHON = str(Path(sys.base_prefix, "bin", "python3"))
 HOOKED = "any(type(finder).__module__ == 'rallypoint_hook.startup' for finder in sys.meta_path)"
-GANG = worker_env.Gang([worker_env.Role("server", 2, 4), worker_env.Role("trainer", 3, 1)], "first")
+GANG = worker_env.JobShape([worker_env.Role("server", 2, 4), worker_env.Role("trainer", 3, 1)], "first")
 needs_busybox = pytest.mark.skipif(not BUSYBOX.exists(), reason="needs Debian's busybox-static")
 
 

@@ -7,9 +7,9 @@ import zlib
 
 import pytest
 
-from rallypoint_sidecar.address import Address
-from rallypoint_sidecar.sharded import layout
-from rallypoint_sidecar.sharded.resp import RespConnection
+from rallypoint_common.address import Address
+from rallypoint_engines.valkey import layout
+from rallypoint_engines.valkey.resp import RespConnection
 from support import wire
 from support.processes import has_ended, http_get, wait_until
 

@@ -89,7 +89,7 @@ class Job:
     def __init__(self, shards, nodes=2, procs=1, *, prefixes=None, env=None, flags=(), **gang):
         self.shards, self.attempt, self._flags = shards, next(_attempts), flags
         self.role = worker_env.Role("node", nodes, procs)
-        self.gang = worker_env.Gang(
+        self.gang = worker_env.JobShape(
             [self.role], **{"master_addr": "127.0.0.1", "master_port": free_port(), **gang}
         )
         self.prefixes, self.env = prefixes or [()] * nodes, env or {}

@@ -10,7 +10,7 @@ import subprocess
 import psutil
 
 from rallypoint_operator.worker_env import process_environment
-from rallypoint_sidecar.joining.delivery import deliver
+from rallypoint_sidecar.gateway.delivery import deliver
 from support.jobs import PATIENCE, PYTHON, base_environment
 from support.processes import has_ended, wait_until
 

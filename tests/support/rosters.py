@@ -1,9 +1,9 @@
 """Rosters and pods for tests of the diagnosis. Times count from T0."""
 
+from rallypoint_contracts.ranges import node_set, rank_set
 from rallypoint_operator.diagnosis import Observation, Worker
 from rallypoint_operator.diagnosis.text import timestamp
 from rallypoint_operator.worker_env import Role
-from rallypoint_sidecar.joining.ranges import node_set, rank_set
 
 T0 = 1_800_000_000
 

@@ -3,7 +3,7 @@
 import copy
 
 from rallypoint_operator.children.installation import Installation
-from rallypoint_operator.children.workers import Launch, all_children, worker_jobs
+from rallypoint_operator.children.workers import AttemptSettings, all_children, worker_jobs
 from rallypoint_operator.spec.validation import parse_job
 from support.specs import CONTAINER, GOOD, document, role, template
 
@@ -135,6 +135,6 @@ def test_queue_label_reaches_the_job_of_one_role_only():
 
 def test_long_names_stay_apart_and_leave_room_for_every_index_and_attempt():
     jobs = [parse_job(document("a" * 62 + end, roles=[role("r" * 24, nodes=100_000)])) for end in "bc"]
-    names = {worker_jobs(job, Launch(2**31, 1, INSTALLATION))[0]["metadata"]["name"] for job in jobs}
+    names = {worker_jobs(job, AttemptSettings(2**31, 1, INSTALLATION))[0]["metadata"]["name"] for job in jobs}
     assert len(names) == len({job.gang.store_name for job in jobs}) == 2
     assert max(len(f"{name}-99999-xxxxx") for name in names) <= 63

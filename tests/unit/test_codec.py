@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rallypoint_sidecar import codec
-from rallypoint_sidecar.errors import ProtocolError
+from rallypoint_common.errors import ProtocolError
+from rallypoint_sidecar.tcpstore import codec
 from support import wire
 from support.wire import frame
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from rallypoint_contracts.ranges import node_set, rank_set
 from rallypoint_operator.diagnosis import STATUS_SCHEMA, Cause, Exit, Observation, diagnose, pod_record
 from rallypoint_operator.diagnosis.text import timestamp
 from rallypoint_operator.worker_env import Role
-from rallypoint_sidecar.joining.ranges import node_set, rank_set
 from support.rosters import T0, death, join, nodes, observation, pod, roster, worker
 
 NOW = T0 + 15

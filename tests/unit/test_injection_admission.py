@@ -11,11 +11,11 @@ import pytest
 from rallypoint_operator import names
 from rallypoint_operator.children import workers
 from rallypoint_operator.children.installation import Installation
-from rallypoint_operator.injection.admission import respond
 from rallypoint_operator.injection.options import procs_per_node
 from rallypoint_operator.injection.placement import place
 from rallypoint_operator.spec.model import DNS_LABEL
 from rallypoint_operator.spec.validation import parse_job
+from rallypoint_webhook.admission import respond
 from support.admissions import indexed_pod, owned_pod, review
 
 INSTALLATION = Installation("rallypoint:test")
@@ -69,7 +69,9 @@ def test_sidecar_and_hook_are_those_of_a_distributed_job():
     job = parse_job(
         {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": "a"}, "spec": spec}
     )
-    theirs = workers.worker_jobs(job, workers.Launch(0, 1, INSTALLATION))[0]["spec"]["template"]["spec"]
+    theirs = workers.worker_jobs(job, workers.AttemptSettings(0, 1, INSTALLATION))[0]["spec"]["template"][
+        "spec"
+    ]
     ours = admitted(pod)["spec"]
     for field in "containers", "initContainers":
         for container in ours[field][0], theirs[field][0]:

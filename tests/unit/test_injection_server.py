@@ -6,8 +6,8 @@ import ssl
 
 import pytest
 
-from rallypoint_operator.injection.webhook import MAX_REVIEW_BYTES, Certificate
-from rallypoint_sidecar.errors import SetupError
+from rallypoint_common.errors import SetupError
+from rallypoint_webhook.app import MAX_REVIEW_BYTES, Certificate
 from support.admissions import indexed_pod, review, start_webhook, write_certificate
 from support.processes import Services, http_get, wait_until
 from support.prometheus import assert_clean

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from rallypoint_sidecar.joining import roster
-from rallypoint_sidecar.joining.messages import Attach, Call
-from rallypoint_sidecar.joining.ranges import node_names, node_set, numbers_in, rank_set
-from rallypoint_sidecar.joining.registrar import Registrar
+from rallypoint_contracts import roster
+from rallypoint_contracts.journal import Attach, Call
+from rallypoint_contracts.ranges import node_names, node_set, numbers_in, rank_set
+from rallypoint_registrar.registrar import Registrar
 
 GROUP, RPC = "init_process_group", "init_rpc"
 

@@ -13,9 +13,9 @@ from rich.console import Console
 from rallypoint.commands.status import command
 from rallypoint.status.source import Target
 from rallypoint.status.view import one_line, overview
+from rallypoint_common.errors import SetupError
 from rallypoint_operator.injection.placement import LEADER_WORKER_SET, Owner
 from rallypoint_operator.injection.record import record_body
-from rallypoint_sidecar.errors import SetupError
 from support.processes import RALLYPOINT, free_port
 
 JOB = {"kind": "DistributedJob", "namespace": "ml", "name": "llama"}

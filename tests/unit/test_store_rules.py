@@ -2,12 +2,12 @@
 
 import pytest
 
-from rallypoint_sidecar.sharded import layout
-from rallypoint_sidecar.sharded.cache import WriteOnceCache
-from rallypoint_sidecar.sharded.reads import Reader
-from rallypoint_sidecar.sharded.rounds import Round
-from rallypoint_sidecar.sharded.timing import MAX_BACKOFF, backoff
-from rallypoint_sidecar.torch_keys import is_write_once, successors
+from rallypoint_engines.torch_keys import is_write_once, successors
+from rallypoint_engines.valkey import layout
+from rallypoint_engines.valkey.cache import WriteOnceCache
+from rallypoint_engines.valkey.reads import Reader
+from rallypoint_engines.valkey.rounds import Round
+from rallypoint_engines.valkey.timing import MAX_BACKOFF, backoff
 
 
 @pytest.mark.parametrize(

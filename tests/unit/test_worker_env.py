@@ -2,10 +2,17 @@ from dataclasses import replace
 
 import pytest
 
-from rallypoint_operator.worker_env import Gang, Role, Rpc, hook_variables, worker_variables, wrap_container
+from rallypoint_operator.worker_env import (
+    JobShape,
+    Role,
+    Rpc,
+    hook_variables,
+    worker_variables,
+    wrap_container,
+)
 
 SERVERS, TRAINERS = Role("server", 2, 4), Role("trainer", 3, 1)
-GANG = Gang([SERVERS, TRAINERS], "job-0.job")
+GANG = JobShape([SERVERS, TRAINERS], "job-0.job")
 
 
 def test_roles_are_ranked_in_order():

@@ -4,8 +4,8 @@ import click
 
 from rallypoint import options
 from rallypoint.installation import installation_options
+from rallypoint_common.address import Address
 from rallypoint_operator.children.installation import Installation
-from rallypoint_sidecar.address import Address
 
 
 @click.command()

@@ -4,10 +4,10 @@ from pathlib import Path
 import click
 
 from rallypoint import options
-from rallypoint_sidecar.address import Address
-from rallypoint_sidecar.host import PASSWORD_VARIABLE, run_until_signalled
-from rallypoint_sidecar.shard.app import run_shard
-from rallypoint_sidecar.shard.valkey import ShardSettings
+from rallypoint_common.address import Address
+from rallypoint_common.host import PASSWORD_VARIABLE, run_until_signalled
+from rallypoint_shard.app import run_shard
+from rallypoint_shard.valkey import ShardSettings
 
 
 @click.command("shard")

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from rallypoint import options
-from rallypoint_sidecar.address import Address
+from rallypoint_common.address import Address
+from rallypoint_common.host import PASSWORD_VARIABLE, run_until_signalled
+from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_sidecar.app import SidecarSettings, run_sidecar
-from rallypoint_sidecar.host import PASSWORD_VARIABLE, run_until_signalled
-from rallypoint_sidecar.sharded.link import LinkSettings
 
 
 @click.command("sidecar")

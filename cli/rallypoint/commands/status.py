@@ -8,7 +8,7 @@ from rich.live import Live
 
 from rallypoint.status.source import DISTRIBUTED_JOB, NotFoundError, Source, Target, UnreachableError
 from rallypoint.status.view import Job, one_line, overview
-from rallypoint_sidecar.errors import SetupError
+from rallypoint_common.errors import SetupError
 
 _POLL_SECONDS = 1.0
 _OUTAGE_SECONDS = 60.0

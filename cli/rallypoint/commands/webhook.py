@@ -4,9 +4,9 @@ import click
 
 from rallypoint import options
 from rallypoint.installation import installation_options
+from rallypoint_common.address import Address
+from rallypoint_common.host import run_until_signalled
 from rallypoint_operator.children.installation import Installation
-from rallypoint_sidecar.address import Address
-from rallypoint_sidecar.host import run_until_signalled
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -31,7 +31,7 @@ def command(
 
     It serves POST /mutate, and changes only pods with the label rallypoint.dev/inject: "true".
     """
-    from rallypoint_operator.injection.webhook import Certificate, run_webhook  # keeps `--help` quick
+    from rallypoint_webhook.app import Certificate, run_webhook  # keeps `--help` quick
 
     options.log_to_stderr()
     metrics = options.metrics_address(listen, metrics_host, metrics_port)

@@ -16,7 +16,7 @@ from typing import IO, Any, Self
 import psutil
 
 from rallypoint.local.output import PrefixedLines
-from rallypoint_sidecar.errors import SetupError
+from rallypoint_common.errors import SetupError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -24,7 +24,7 @@ _GRACE_SECONDS = 10.0
 
 
 @dataclass
-class Child:
+class LocalProcess:
     process: subprocess.Popen[bytes]
     started_at: float
     ended_at: float | None = None
@@ -36,7 +36,7 @@ class Children:
 
     def __enter__(self) -> Self:
         self.signals: list[int] = []
-        self._children: dict[int, Child] = {}
+        self._children: dict[int, LocalProcess] = {}
         self._selector = selectors.DefaultSelector()
         self._prctl = ctypes.CDLL(None).prctl
         # Orphans become our children, so even a daemon in a session of its own can be found.
@@ -62,11 +62,11 @@ class Children:
         while self.wait(0):
             pass
 
-    def start_service(self, argv: Sequence[str], environment: Mapping[str, str], log: Path) -> Child:
+    def start_service(self, argv: Sequence[str], environment: Mapping[str, str], log: Path) -> LocalProcess:
         with log.open("wb") as output:
             return self._start(argv, environment, output)
 
-    def start_node(self, argv: Sequence[str], environment: Mapping[str, str], prefix: str) -> Child:
+    def start_node(self, argv: Sequence[str], environment: Mapping[str, str], prefix: str) -> LocalProcess:
         child = self._start(argv, environment, subprocess.PIPE)
         for pipe, target in (child.process.stdout, sys.stdout), (child.process.stderr, sys.stderr):
             assert pipe is not None
@@ -83,7 +83,7 @@ class Children:
         self._reap()
         return bool(ready)
 
-    def stop(self, children: Sequence[Child]) -> None:
+    def stop(self, children: Sequence[LocalProcess]) -> None:
         """Give them time to end by themselves, unless we are signalled once more."""
         for child in children:
             if child.code is None:
@@ -96,7 +96,9 @@ class Children:
                 return
             self.wait(0.1)
 
-    def _start(self, argv: Sequence[str], environment: Mapping[str, str], output: int | IO[Any]) -> Child:
+    def _start(
+        self, argv: Sequence[str], environment: Mapping[str, str], output: int | IO[Any]
+    ) -> LocalProcess:
         try:
             process = subprocess.Popen(
                 argv,
@@ -109,7 +111,7 @@ class Children:
             )
         except OSError as error:
             raise SetupError(f"cannot run {argv[0]!r}: {error.strerror}") from error
-        self._children[process.pid] = Child(process, time.time())
+        self._children[process.pid] = LocalProcess(process, time.time())
         return self._children[process.pid]
 
     def _relay(self, key: selectors.SelectorKey, data: bytes) -> None:

@@ -11,10 +11,10 @@ from typing import Literal
 
 import click
 
-from rallypoint.local.children import Child, Children
+from rallypoint.local.children import Children, LocalProcess
 from rallypoint.local.store import LOOPBACK, LocalStore, Service
 from rallypoint.local.watch import Watch
-from rallypoint_operator.worker_env import Gang, Role, node_name, process_environment, worker_variables
+from rallypoint_operator.worker_env import JobShape, Role, node_name, process_environment, worker_variables
 
 _POLL_SECONDS = 0.5
 
@@ -36,26 +36,26 @@ def run_job(settings: JobSettings) -> int:
         children = stack.enter_context(Children())
         store = LocalStore(children, folder, stack)
         role = Role("node", settings.nodes, settings.procs_per_node)
-        gang = Gang([role], LOOPBACK, store.reserve_port(), settings.connect)
+        shape = JobShape([role], LOOPBACK, store.reserve_port(), settings.connect)
         store.start([node_name(role.name, index) for index in range(role.nodes)], settings.shards)
-        nodes: list[Child] = []
+        nodes: list[LocalProcess] = []
         stack.callback(children.stop, nodes)
         while len(nodes) < role.nodes and not children.signals:
-            environment = _environment(gang, len(nodes), store.sidecar_of(len(nodes)), folder)
+            environment = _environment(shape, len(nodes), store.sidecar_of(len(nodes)), folder)
             nodes.append(children.start_node(settings.command, environment, f"[node {len(nodes)}] "))
-        return _supervise(children, store, nodes, Watch(gang, nodes, settings.rendezvous_timeout))
+        return _supervise(children, store, nodes, Watch(shape, nodes, settings.rendezvous_timeout))
 
 
-def _environment(gang: Gang, index: int, sidecar: Service, folder: Path) -> dict[str, str]:
-    if gang.connect == "Environment":
-        gang = replace(gang, master_port=sidecar.port)
+def _environment(shape: JobShape, index: int, sidecar: Service, folder: Path) -> dict[str, str]:
+    if shape.connect == "Environment":
+        shape = replace(shape, master_port=sidecar.port)
     # Into a pipe, Python would hold its output back. And torchrun would leave a folder behind in /tmp.
     defaults = {"PYTHONUNBUFFERED": "1", "PET_LOG_DIR": str(folder / f"torchrun-{index}")}
-    variables = worker_variables(gang, gang.roles[0], index, str(sidecar.folder))
+    variables = worker_variables(shape, shape.roles[0], index, str(sidecar.folder))
     return process_environment({**defaults, **os.environ}, variables)
 
 
-def _supervise(children: Children, store: LocalStore, nodes: list[Child], watch: Watch) -> int:
+def _supervise(children: Children, store: LocalStore, nodes: list[LocalProcess], watch: Watch) -> int:
     next_poll, ended = 0.0, 0
     while not children.signals:
         store.check()

@@ -11,10 +11,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from rallypoint.local.children import Child, Children
-from rallypoint_sidecar.errors import SetupError
-from rallypoint_sidecar.host import PASSWORD_VARIABLE
-from rallypoint_sidecar.joining.roster import Roster
+from rallypoint.local.children import Children, LocalProcess
+from rallypoint_common.errors import SetupError
+from rallypoint_common.host import PASSWORD_VARIABLE
+from rallypoint_contracts.roster import Roster
 
 LOOPBACK = "127.0.0.1"
 _START_SECONDS_EACH = 60.0
@@ -23,7 +23,7 @@ _START_SECONDS_EACH = 60.0
 @dataclass(frozen=True)
 class Service:
     name: str
-    child: Child
+    child: LocalProcess
     port: int
     http_port: int
     folder: Path

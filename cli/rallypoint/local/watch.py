@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rallypoint.local.children import Child
+from rallypoint.local.children import LocalProcess
+from rallypoint_contracts.roster import Roster
 from rallypoint_operator.diagnosis import Diagnosis, Exit, Observation, Worker, diagnose
-from rallypoint_operator.worker_env import Gang
-from rallypoint_sidecar.joining.roster import Roster
+from rallypoint_operator.worker_env import JobShape
 
 _STALL_SECONDS = 5.0
 # A victim can be gone before the node that failed first has finished dying.
@@ -21,8 +21,8 @@ class Step:
 
 
 class Watch:
-    def __init__(self, gang: Gang, nodes: Sequence[Child], rendezvous_timeout: float) -> None:
-        self._gang, self._nodes, self._timeout = gang, nodes, rendezvous_timeout
+    def __init__(self, shape: JobShape, nodes: Sequence[LocalProcess], rendezvous_timeout: float) -> None:
+        self._shape, self._nodes, self._timeout = shape, nodes, rendezvous_timeout
         self._status: dict[str, Any] = {}
         self._said: set[str] = set()
         self._progress = ""
@@ -30,12 +30,12 @@ class Watch:
 
     def step(self, roster: Roster | None, now: float) -> Step:
         seen = Observation(
-            self._gang.roles,
+            self._shape.roles,
             [self._worker(index, node) for index, node in enumerate(self._nodes)],
             roster,
             began=self._nodes[0].started_at,
             rendezvous_timeout=self._timeout,
-            uses_hook=self._gang.connect == "Hook",
+            uses_hook=self._shape.connect == "Hook",
             noun="node",
         )
         diagnosis = diagnose(seen, self._status, now)
@@ -48,7 +48,7 @@ class Watch:
             return Step(exit_code=0)
         return Step(self._news(diagnosis, seen.held_since, now))
 
-    def _failure(self, diagnosis: Diagnosis, first: Child, now: float) -> Step:
+    def _failure(self, diagnosis: Diagnosis, first: LocalProcess, now: float) -> Step:
         failure = diagnosis.failure or {}
         culprit = self._nodes[int(failure["pod"])] if failure.get("pod", "").isdecimal() else first
         unsure = culprit.code is None or failure.get("reason") == "LostPeer"
@@ -69,11 +69,11 @@ class Watch:
             self._progress, self._progress_at = message if stalled else "", now
         return lines
 
-    def _worker(self, index: int, node: Child) -> Worker:
+    def _worker(self, index: int, node: LocalProcess) -> Worker:
         at = node.started_at
         return Worker(
             name=str(index),
-            role=self._gang.roles[0].name,
+            role=self._shape.roles[0].name,
             index=index,
             created=at,
             scheduled=at,

@@ -11,10 +11,10 @@ import urllib3
 import yaml
 from kubernetes import client, config
 
+from rallypoint_common.errors import SetupError
 from rallypoint_operator import names
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.injection.record import SELECTOR, recorded_owner, recorded_status
-from rallypoint_sidecar.errors import SetupError
 
 DISTRIBUTED_JOB = names.KIND.lower()
 _SHORT_NAMES = {

@@ -8,7 +8,7 @@ from rallypoint_operator.children import store
 from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.children.sidecar import Ports, SidecarRequest, with_sidecar
 from rallypoint_operator.names import WORKER, Json
-from rallypoint_operator.spec.model import MAX_NODES, JobSpec, Role
+from rallypoint_operator.spec.model import MAX_NODES, JobSpec, RoleSpec
 from rallypoint_operator.spec.validation import DistributedJob
 
 SHM_PATH = "/dev/shm"
@@ -22,7 +22,7 @@ SAFE_SYSCTLS = {
 
 
 @dataclass(frozen=True)
-class Launch:
+class AttemptSettings:
     """What an attempt's Jobs depend on, besides the spec."""
 
     attempt: int
@@ -61,8 +61,8 @@ def worker_service(job: DistributedJob) -> Json:
     return store.headless_service(job.gang, _subdomain(job), WORKER, {})
 
 
-def worker_jobs(job: DistributedJob, launch: Launch) -> list[Json]:
-    return [_indexed_job(job, role, launch) for role in job.spec.all_roles]
+def worker_jobs(job: DistributedJob, settings: AttemptSettings) -> list[Json]:
+    return [_indexed_job(job, role, settings) for role in job.spec.all_roles]
 
 
 def all_children(job: DistributedJob, installation: Installation, password: str) -> list[Json]:
@@ -73,7 +73,7 @@ def all_children(job: DistributedJob, installation: Installation, password: str)
         *store.store_surroundings(request, installation),
         store.shard_set(request, installation),
         worker_service(job),
-        *worker_jobs(job, Launch(0, request.shards, installation)),
+        *worker_jobs(job, AttemptSettings(0, request.shards, installation)),
     ]
 
 
@@ -85,22 +85,22 @@ def _subdomain(job: DistributedJob) -> str:
     return f"{names.shorten(job.gang.name, names.MAX_LABEL - len('-workers'))}-workers"
 
 
-def _job_name(job: DistributedJob, role: Role, attempt: int) -> str:
+def _job_name(job: DistributedJob, role: RoleSpec, attempt: int) -> str:
     """Short enough that a pod's name, which adds its index and five random characters, is not cut."""
     suffix = f"-{role.name}-{attempt}" if job.spec.roles else f"-{attempt}"
     room = names.MAX_LABEL - len(f"-{MAX_NODES - 1}-xxxxx") - len(suffix)
     return names.shorten(job.gang.name, room) + suffix
 
 
-def _indexed_job(job: DistributedJob, role: Role, launch: Launch) -> Json:
-    labels = {names.ROLE_LABEL: role.name, names.ATTEMPT_LABEL: str(launch.attempt)}
-    metadata = job.gang.metadata(_job_name(job, role, launch.attempt), WORKER)
+def _indexed_job(job: DistributedJob, role: RoleSpec, settings: AttemptSettings) -> Json:
+    labels = {names.ROLE_LABEL: role.name, names.ATTEMPT_LABEL: str(settings.attempt)}
+    metadata = job.gang.metadata(_job_name(job, role, settings.attempt), WORKER)
     metadata["labels"] |= labels
     # Kueue would admit the Jobs of several roles one by one, and half a gang only holds GPUs.
     if len(job.spec.all_roles) == 1 and (queue := queue_name(job)):
         ours = {key: value for key, value in job.labels.items() if key.startswith("kueue.x-k8s.io/")}
         metadata["labels"] |= ours | {names.QUEUE_LABEL: queue}
-    template = _template(job, role, launch)
+    template = _template(job, role, settings)
     template["metadata"]["labels"] |= labels
     disrupted = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
     return {
@@ -120,39 +120,39 @@ def _indexed_job(job: DistributedJob, role: Role, launch: Launch) -> Json:
     }
 
 
-def _template(job: DistributedJob, role: Role, launch: Launch) -> Json:
+def _template(job: DistributedJob, role: RoleSpec, settings: AttemptSettings) -> Json:
     spec, roles = job.spec, job.spec.all_roles
     number = [one.name for one in roles].index(role.name)
     ports = Ports.on_host(job.gang, number) if _on_host(job) else Ports()
     if spec.connect == "Environment":
         # MASTER_PORT is then the sidecar's own, which on a node's network differs from role to role.
         ports = replace(ports, master=ports.listen) if _on_host(job) else replace(ports, listen=ports.master)
-    world = worker_env.Gang(
+    world = worker_env.JobShape(
         roles=[worker_env.Role(one.name, one.nodes, one.procs_per_node) for one in roles],
-        master_addr=f"{_job_name(job, roles[0], launch.attempt)}-0.{_subdomain(job)}",
+        master_addr=f"{_job_name(job, roles[0], settings.attempt)}-0.{_subdomain(job)}",
         master_port=ports.master,
         connect=spec.connect,
         rpc=rpc_settings(spec),
     )
     request = SidecarRequest(
         gang=job.gang,
-        shards=launch.shards,
+        shards=settings.shards,
         node=worker_env.node_name(role.name, worker_env.POD_INDEX),
         node_variables=[worker_env.POD_INDEX_VARIABLE],
-        attempt=launch.attempt,
+        attempt=settings.attempt,
         ports=ports,
         resources=spec.sidecar.resources,
     )
     workers = role.worker_containers or [role.template["spec"]["containers"][0]["name"]]
     variables = worker_env.worker_variables(world, world.roles[number], None)
-    template = with_sidecar(role.template, request, launch.installation, workers, variables)
+    template = with_sidecar(role.template, request, settings.installation, workers, variables)
     pod = template["spec"]
-    if inherited := launch.account_pull_secrets.get(role.name):
-        pod["imagePullSecrets"] = launch.installation.with_pull_secrets(inherited)
+    if inherited := settings.account_pull_secrets.get(role.name):
+        pod["imagePullSecrets"] = settings.installation.with_pull_secrets(inherited)
     pod |= {"restartPolicy": "Never", "subdomain": _subdomain(job)}
     if spec.shm_size:
         _add_shared_memory(pod, workers, spec.shm_size)
-    if spec.store.tuning != "Off" and not launch.sysctls_refused and not pod.get("hostNetwork"):
+    if spec.store.tuning != "Off" and not settings.sysctls_refused and not pod.get("hostNetwork"):
         sysctls = pod.setdefault("securityContext", {}).setdefault("sysctls", [])
         own = {sysctl["name"].replace("/", ".") for sysctl in sysctls}
         sysctls += [{"name": name, "value": value} for name, value in SAFE_SYSCTLS.items() if name not in own]

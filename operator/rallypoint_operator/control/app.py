@@ -15,6 +15,10 @@ import yaml
 from kubernetes.aio import client, config
 from prometheus_client.core import Metric
 
+from rallypoint_common.address import Address
+from rallypoint_common.errors import SetupError
+from rallypoint_common.host import listening_socket
+from rallypoint_common.web import serving_http
 from rallypoint_operator import names
 from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.control.api import RESOURCES, Api, ApiError
@@ -25,10 +29,6 @@ from rallypoint_operator.injection import record
 from rallypoint_operator.injection.controller import InjectionController
 from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
-from rallypoint_sidecar.address import Address
-from rallypoint_sidecar.errors import SetupError
-from rallypoint_sidecar.host import listening_socket
-from rallypoint_sidecar.web import serving_http
 
 SWEEP_SECONDS = 60
 

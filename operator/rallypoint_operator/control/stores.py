@@ -9,6 +9,8 @@ from typing import cast
 
 import aiohttp
 
+from rallypoint_common.address import Address
+from rallypoint_contracts.roster import Roster
 from rallypoint_operator import names
 from rallypoint_operator.children import store
 from rallypoint_operator.children.store import StoreRequest
@@ -18,8 +20,6 @@ from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.names import Gang, Json
 from rallypoint_operator.observed import Pod
 from rallypoint_operator.store_state import StoreReports, sysctl_refusal, tuning_advice
-from rallypoint_sidecar.address import Address
-from rallypoint_sidecar.joining.roster import Roster
 
 MAX_REPORT_BYTES = 16 * 2**20
 ROSTER_GRACE_SECONDS = 5

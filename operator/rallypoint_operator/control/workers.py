@@ -22,7 +22,7 @@ async def launch(cluster: Cluster, job: DistributedJob, attempt: int, shards: in
     request = workers.store_request(job, shards)
     refusal = await stores.admission_refusal(cluster, request, workers.SAFE_SYSCTLS)
     inherited = await _account_pull_secrets(cluster, job) if installation.pull_secrets else {}
-    details = workers.Launch(attempt, shards, installation, bool(refusal), inherited)
+    details = workers.AttemptSettings(attempt, shards, installation, bool(refusal), inherited)
     await _create_missing(cluster, job, workers.worker_jobs(job, details))
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
+from rallypoint_contracts.ranges import node_names, numbers_in
+from rallypoint_contracts.roster import Join
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import cut, ranges
-from rallypoint_sidecar.joining.ranges import node_names, numbers_in
-from rallypoint_sidecar.joining.roster import Join
 
 _MOST_PROCS_PER_NODE = 256
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rallypoint_contracts.roster import Death
 from rallypoint_operator.diagnosis.causes import exit_detail, happened
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import plain, timestamp
 from rallypoint_operator.diagnosis.workers import DELETED, Cause, Exit
-from rallypoint_sidecar.joining.roster import Death
 
 LOST_PEER = "LostPeer"
 _LOST_PEER = re.compile(

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from rallypoint_contracts.ranges import node_names
+from rallypoint_contracts.roster import Join, Launch, Roster
 from rallypoint_operator.diagnosis.text import plain, some
 from rallypoint_operator.diagnosis.workers import Worker
 from rallypoint_operator.worker_env import Role, node_name
-from rallypoint_sidecar.joining.ranges import node_names
-from rallypoint_sidecar.joining.roster import Join, Launch, Roster
 
 NAMES_SHOWN = 3
 

@@ -25,7 +25,7 @@ class Diagnosis:
     """Every rank has joined, at some time in this attempt."""
     running: bool
     """Start-up is over: it is complete, or the program runs in a way that needs no joining."""
-    hook: verdicts.Condition
+    hook: verdicts.HookState
     verdict: Mapping[str, Any] | None
     """Why the attempt must end now, shaped like `firstFailure`."""
     failure: Mapping[str, Any] | None
@@ -113,7 +113,7 @@ def _after_init(seen: Observation, previous: Mapping[str, Any]) -> dict[str, Any
     return {"ranks": {"joined": world, "expected": world, "missing": ""}, "message": message}
 
 
-def _running_unjoined(seen: Observation, hook: verdicts.Condition, entry: Mapping[str, Any]) -> str | None:
+def _running_unjoined(seen: Observation, hook: verdicts.HookState, entry: Mapping[str, Any]) -> str | None:
     """Why there is nobody to wait for, if every worker runs and none of them will join."""
     if not reached(entry, "Started") or seen.held_since or any(worker.failed for worker in seen.workers):
         return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
-from rallypoint_sidecar.joining.ranges import rank_set
+from rallypoint_contracts.ranges import rank_set
 
 TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 

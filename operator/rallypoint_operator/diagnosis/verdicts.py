@@ -25,7 +25,7 @@ STOCK_GRACE_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Condition:
+class HookState:
     """`holds` is None while it is too early to tell."""
 
     holds: bool | None
@@ -87,21 +87,21 @@ def given_up(seen: Observation, previous: Mapping[str, Any]) -> dict[str, Any] |
     return None
 
 
-def hook_condition(seen: Observation, now: float) -> Condition:
+def hook_condition(seen: Observation, now: float) -> HookState:
     if not seen.uses_hook:
-        return Condition(False, "NotUsed", "connect is Environment, so ranks cannot be told apart")
+        return HookState(False, "NotUsed", "connect is Environment, so ranks cannot be told apart")
     if seen.roster is None:
-        return Condition(None, "Waiting", "the store has not reported yet")
+        return HookState(None, "Waiting", "the store has not reported yet")
     if seen.hooked:
         if not seen.sealed_join and (split := split_by_hook(seen, now)):
-            return Condition(False, "PartlyLoaded", split["message"])
+            return HookState(False, "PartlyLoaded", split["message"])
         if seen.held_since and (lacking := [node for node in seen.by_node if lacks_hook(seen, node, now)]):
-            return Condition(False, "PartlyLoaded", f"the hook is not loaded in {seen.introduce(lacking)}")
-        return Condition(True, "Loaded", "the hook is loaded")
+            return HookState(False, "PartlyLoaded", f"the hook is not loaded in {seen.introduce(lacking)}")
+        return HookState(True, "Loaded", "the hook is loaded")
     long_up = [
         w for w in seen.workers if w.succeeded or (w.started and now - w.started > STOCK_GRACE_SECONDS)
     ]
     if seen.nodes and len(long_up) >= seen.nodes:
         message = f"no {seen.noun} has loaded the hook, so the job runs on PyTorch's own store"
-        return Condition(False, "NotLoaded", message)
-    return Condition(None, "Waiting", "no Python has started yet")
+        return HookState(False, "NotLoaded", message)
+    return HookState(None, "Waiting", "no Python has started yet")

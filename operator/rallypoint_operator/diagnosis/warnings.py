@@ -4,10 +4,10 @@ import re
 from itertools import islice
 from typing import Any
 
+from rallypoint_contracts.ranges import node_names, numbers_in
+from rallypoint_contracts.roster import LongWait
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import cut, plain, ranges, ranks_named, timestamp
-from rallypoint_sidecar.joining.ranges import node_names, numbers_in
-from rallypoint_sidecar.joining.roster import LongWait
 
 WAITS_LISTED = 5
 # PyTorch's keys that say who writes them.

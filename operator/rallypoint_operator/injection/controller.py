@@ -16,9 +16,8 @@ from rallypoint_operator.control.loops import RESYNC_SECONDS
 from rallypoint_operator.control.retries import Retries
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.workers import Cause
-from rallypoint_operator.injection.admission import is_labelled
 from rallypoint_operator.injection.decide import decide
-from rallypoint_operator.injection.placement import Owner, Refusal, place
+from rallypoint_operator.injection.placement import Owner, Refusal, is_labelled, place
 from rallypoint_operator.injection.record import record_body, recorded_owner, recorded_status
 from rallypoint_operator.injection.scene import Member, Scene, active_pods, store_in_use
 from rallypoint_operator.injection.workloads import READERS, Workload

@@ -83,6 +83,11 @@ class Placement:
         return None if self.index is None else worker_env.node_name(self.role, self.index)
 
 
+def is_labelled(pod: Json) -> bool:
+    """Takes a pod or a pod template."""
+    return bool(((pod.get("metadata") or {}).get("labels") or {}).get(names.INJECT_LABEL) == "true")
+
+
 def job_set_role(replicated_job: str, job_index: int) -> str:
     return f"{replicated_job}-{job_index}"
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from rallypoint_contracts.roster import Roster
 from rallypoint_operator import worker_env
 from rallypoint_operator.diagnosis.workers import Worker
 from rallypoint_operator.injection import options
@@ -13,7 +14,6 @@ from rallypoint_operator.names import Json
 from rallypoint_operator.observed import Observed, Pod
 from rallypoint_operator.spec.model import Store
 from rallypoint_operator.store_state import StoreReports
-from rallypoint_sidecar.joining.roster import Roster
 
 
 @dataclass(frozen=True, slots=True)

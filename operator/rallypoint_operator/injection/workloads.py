@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from rallypoint_operator import names
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.injection import placement
-from rallypoint_operator.injection.admission import is_labelled
-from rallypoint_operator.injection.placement import Owner
+from rallypoint_operator.injection.placement import Owner, is_labelled
 from rallypoint_operator.lifecycle.plan import Phase
 from rallypoint_operator.names import Json
 

@@ -19,7 +19,7 @@ class UnreadableFile(Exception):
     pass
 
 
-class _Loader(KubectlLoader):
+class _ManifestLoader(KubectlLoader):
     """Keeps to what JSON can hold, as kubectl does, and refuses a key that is given twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -43,7 +43,7 @@ def read_objects(stream: IO[bytes]) -> list[Json]:
         data = json.dumps(json.loads(data, object_pairs_hook=_distinct_keys), ensure_ascii=False).encode()
     try:
         _check_expansion(data)
-        documents = list(yaml.load_all(data, _Loader))
+        documents = list(yaml.load_all(data, _ManifestLoader))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         where = f"line {mark.line + 1}: " if mark else ""

@@ -46,7 +46,7 @@ class Model(BaseModel):
     )
 
 
-class Role(Model):
+class RoleSpec(Model):
     name: str = Field(pattern=DNS_LABEL, max_length=24)
     """The role's name, which its pods carry in their names and in the label rallypoint.dev/role."""
     nodes: Nodes
@@ -87,12 +87,12 @@ class Store(Model):
     """The affinity of the shard pods. They prefer different nodes in any case."""
 
 
-class Sidecar(Model):
+class SidecarSpec(Model):
     resources: Resources | None = None
     """The requests and limits of the sidecar in each worker pod, in place of the defaults."""
 
 
-class Rpc(Model):
+class RpcSpec(Model):
     transports: list[Transport] | None = Field(default=None, min_length=1, max_length=3)
     """TensorPipe's transports, where the program chooses none. With several pods, the last must be uv or
     ibv."""
@@ -116,7 +116,7 @@ class JobSpec(Model):
     worker_containers: ContainerNames | None = None
     """The containers of the template that run ranks, and so get the variables and the hook. Defaults to the
     first. Other containers are left as they are."""
-    roles: list[Role] | None = Field(default=None, min_length=1, max_length=MAX_ROLES)
+    roles: list[RoleSpec] | None = Field(default=None, min_length=1, max_length=MAX_ROLES)
     """Groups of pods with different templates, such as a parameter server and its trainers. They form one
     world, ranked in this order."""
     max_restarts: int = Field(default=3, ge=0, le=MAX_INT32)
@@ -137,18 +137,18 @@ class JobSpec(Model):
     connect: Literal["Hook", "Environment"] = "Hook"
     """How ranks reach the sidecar. Hook loads a small import hook into Python. Environment only sets
     variables: it suits env:// without torchrun, and gives no per-rank diagnosis."""
-    sidecar: Sidecar = Sidecar()
+    sidecar: SidecarSpec = SidecarSpec()
     """The sidecar that the operator adds to each worker pod."""
-    rpc: Rpc | None = None
+    rpc: RpcSpec | None = None
     """Defaults for torch.distributed.rpc. Needs connect: Hook."""
     store: Store = Store()
     """The shards that hold the job's keys."""
 
     @property
-    def all_roles(self) -> list[Role]:
+    def all_roles(self) -> list[RoleSpec]:
         """The roles, or the one that nodes and template describe."""
         return self.roles or [
-            Role.model_construct(
+            RoleSpec.model_construct(
                 name=WORKER,
                 nodes=self.nodes,
                 procs_per_node=self.procs_per_node or 1,

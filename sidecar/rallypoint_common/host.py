@@ -1,0 +1,52 @@
+"""What the sidecar and the shard both ask of the operating system."""
+
+import asyncio
+import resource
+import signal
+import socket
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import uvloop
+
+from rallypoint_common.address import Address
+from rallypoint_common.errors import SetupError
+
+EVERY_ADDRESS = "::"
+T = TypeVar("T")
+PASSWORD_VARIABLE = "RALLYPOINT_PASSWORD"
+_MAX_DESCRIPTORS = 200_000
+
+
+def listening_socket(address: Address) -> socket.socket:
+    try:
+        if address.host == EVERY_ADDRESS:
+            both = socket.has_dualstack_ipv6()
+            family = socket.AF_INET6 if both else socket.AF_INET
+            return socket.create_server(("", address.port), family=family, dualstack_ipv6=both)
+        return socket.create_server(
+            address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        )
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        raise SetupError(f"cannot listen on {address}: {reason}") from None
+
+
+def raise_descriptor_limit() -> int:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    return wanted
+
+
+def run_until_signalled(main: Coroutine[Any, Any, T]) -> T | None:
+    """SIGTERM or SIGINT cancels `main`, which then cleans up. A second signal cuts that short."""
+
+    async def supervise() -> T | None:
+        task = asyncio.create_task(main)
+        for signum in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(signum, task.cancel)
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+    return uvloop.run(supervise())

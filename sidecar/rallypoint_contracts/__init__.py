@@ -1,0 +1,1 @@
+"""The typed messages that Rallypoint's processes exchange. Both ends import them from here."""

@@ -1,0 +1,58 @@
+"""Sets of ranks and of node names, written as ranges of bounded length."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from rallypoint_contracts.roster import NodeSet, RankSet
+
+MAX_CHARACTERS = 24_000
+_NUMBERED = re.compile(r"(.*?)(0|[1-9][0-9]{0,8})", re.DOTALL)
+
+
+def _runs(numbers: Iterable[int]) -> Iterator[str]:
+    ordered = sorted(numbers)
+    start = 0
+    for end, number in enumerate(ordered, 1):
+        if end == len(ordered) or ordered[end] != number + 1:
+            yield str(number) if end - start == 1 else f"{ordered[start]}-{number}"
+            start = end
+
+
+def rank_set(ranks: Collection[int], limit: int = MAX_CHARACTERS) -> RankSet:
+    text = ",".join(_runs(ranks))
+    shown = text if len(text) <= limit else text[: limit + 1].rpartition(",")[0]
+    return {"count": len(ranks), "ranges": shown, "truncated": shown != text}
+
+
+def node_set(nodes: Collection[str], limit: int = MAX_CHARACTERS) -> NodeSet:
+    groups: dict[str, list[int]] = defaultdict(list)
+    for node in nodes:
+        if numbered := _NUMBERED.fullmatch(node):
+            groups[numbered[1]].append(int(numbered[2]))
+        else:
+            groups.setdefault(node, [])
+    result: NodeSet = {"count": len(nodes), "names": {}, "truncated": False}
+    for prefix, numbers in sorted(groups.items()):
+        limit -= len(ascii(prefix)) + len('": "", ')
+        part = rank_set(numbers, max(limit, 0))
+        if limit >= 0 and (part["ranges"] or not numbers):
+            result["names"][prefix] = part["ranges"]
+        if limit < 0 or part["truncated"]:
+            result["truncated"] = True
+            break
+        limit -= len(part["ranges"])
+    return result
+
+
+def numbers_in(ranges: str) -> Iterator[int]:
+    for run in filter(None, ranges.split(",")):
+        first, _, last = run.partition("-")
+        yield from range(int(first), int(last or first) + 1)
+
+
+def node_names(nodes: NodeSet) -> Iterator[str]:
+    for prefix, ranges in nodes["names"].items():
+        if not ranges:
+            yield prefix
+        yield from (f"{prefix}{number}" for number in numbers_in(ranges))

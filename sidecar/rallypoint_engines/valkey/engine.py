@@ -1,0 +1,80 @@
+"""The sharded engine: one link per shard, shared by every key space and journal."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from rallypoint_common.address import Address
+from rallypoint_engines.activity import Activity
+from rallypoint_engines.valkey import layout
+from rallypoint_engines.valkey.cache import WriteOnceCache
+from rallypoint_engines.valkey.journals import Follower
+from rallypoint_engines.valkey.link import Link, LinkSettings
+from rallypoint_engines.valkey.pacing import Pacer
+from rallypoint_engines.valkey.space import ShardedSpace
+
+_CLOSE_TIMEOUT = 5.0
+
+
+class ShardedEngine:
+    def __init__(
+        self,
+        shards: Sequence[Address],
+        settings: LinkSettings,
+        activity: Activity,
+        shard_count: int | None = None,
+    ) -> None:
+        """The registrar needs journals alone, so it names only shard 0, and gives the true `shard_count`."""
+        pacer = Pacer(activity)
+        self._generation = settings.generation
+        self._cache = WriteOnceCache()
+        self._links = [
+            Link(address, b"%d/%d" % (index, shard_count or len(shards)), settings, pacer, activity)
+            for index, address in enumerate(shards)
+        ]
+        for index, link in enumerate(self._links):
+            link.on_stale = self._cache.clear
+            link.neighbour = self._links[index - 1] if len(shards) > 1 else None
+        self._pipelines = [link.pipeline for link in self._links]
+        self._spaces: WeakValueDictionary[str, ShardedSpace] = WeakValueDictionary()
+        self._tasks = [asyncio.create_task(link.run()) for link in self._links]
+
+    @property
+    def unready(self) -> str | None:
+        problems = [link.problem for link in self._links if link.problem]
+        return "; ".join(problems[:3]) or None
+
+    @property
+    def obsolete(self) -> bool:
+        return any(link.obsolete for link in self._links)
+
+    def space(self, name: str) -> ShardedSpace:
+        space = self._spaces.get(name)
+        if space is None:
+            prefix = layout.space_prefix(self._generation, name)
+            space = self._spaces[name] = ShardedSpace(prefix, self._pipelines, self._cache)
+        return space
+
+    def drop_space(self, name: str) -> None:
+        self._spaces.pop(name, None)
+        for pipeline in self._pipelines:
+            pipeline.post(b"drop", layout.space_prefix(self._generation, name), b"", b"")
+
+    def append(self, journal: str, entry: bytes) -> None:
+        self._pipelines[0].post(b"log", layout.journal_key(self._generation, journal), b"", entry)
+        self._pipelines[0].flush()
+
+    def follow(self, journal: str) -> AsyncIterator[Sequence[bytes]]:
+        return Follower(self._links[0], layout.journal_key(self._generation, journal)).entries()
+
+    async def close(self) -> None:
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_TIMEOUT):
+                    while any(pipeline.busy for pipeline in self._pipelines):
+                        await asyncio.sleep(0.005)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)

@@ -1,0 +1,59 @@
+"""Follows a journal on shard 0.
+
+While the follower keeps up, the shard publishes each entry to it, and nothing is read. Once an entry finds it
+busy, it stops listening and later reads all that it missed, so a flood does not wake it for each entry.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+
+from rallypoint_common.errors import BackendError, RequestError
+from rallypoint_engines.valkey.link import Link
+
+ENTRIES_PER_READ = 1000
+
+
+class Follower:
+    def __init__(self, link: Link, key: bytes) -> None:
+        self._link, self._key = link, key
+        self._awaited: asyncio.Future[bytes] | None = None
+        self._listening = False
+
+    async def entries(self) -> AsyncIterator[Sequence[bytes]]:
+        seen = 0
+        try:
+            while True:
+                self._link.subscribe(self._key, self._hear)
+                self._listening = True
+                if entries := await self._read(seen):
+                    seen += len(entries)
+                    yield entries
+                while self._listening and len(entries) < ENTRIES_PER_READ:
+                    self._awaited = asyncio.Future()
+                    number, _, entry = (await self._awaited).partition(b" ")
+                    if number != b"%d" % (seen + 1):
+                        break
+                    seen += 1
+                    yield [entry]
+        finally:
+            self._link.unsubscribe(self._key)
+
+    def _hear(self, message: bytes) -> None:
+        if self._awaited and not self._awaited.done():
+            self._awaited.set_result(message)
+        else:
+            self._listening = False
+            self._link.unsubscribe(self._key)
+
+    async def _read(self, start: int) -> list[bytes]:
+        pipeline = self._link.pipeline
+        result: list[bytes] | RequestError | None = pipeline.refusal
+        if result is None:
+            reply: asyncio.Future[list[bytes] | RequestError] = asyncio.Future()
+            pipeline.query((b"LRANGE", self._key, start, start + ENTRIES_PER_READ - 1), reply.set_result)
+            pipeline.flush()
+            result = await asyncio.shield(reply)
+        if isinstance(result, BackendError):
+            raise result
+        # After an outage the link tells every subscriber.
+        return [] if isinstance(result, RequestError) else result

@@ -1,0 +1,201 @@
+"""The work queued for one shard. It outlives connections, which is what makes a broken one a mere pause.
+
+Rounds go out one at a time, in order, and each stays queued until its replies have all arrived.
+"""
+
+import secrets
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
+from typing import Any
+
+from rallypoint_common.errors import OutageError, RequestError
+from rallypoint_engines.interface import Done, nothing
+from rallypoint_engines.valkey import layout
+from rallypoint_engines.valkey.pacing import Pacer
+from rallypoint_engines.valkey.resp import Command, RespConnection
+from rallypoint_engines.valkey.rounds import Callback, Found, Round
+
+# What may pile up while the shard is away. Clients that stay connected are held back long before this.
+MAX_BACKLOG_ROUNDS = 200
+MAX_BACKLOG_BYTES = 64 * 1024 * 1024
+
+
+class WakeToken:
+    """One waiter's place in one key's list on the shard."""
+
+    __slots__ = ("enlisted", "id", "key", "on_end", "space")
+
+    def __init__(self, token_id: bytes, space: bytes, key: bytes, on_end: Done[None]) -> None:
+        self.id, self.space, self.key = token_id, space, key
+        self.on_end: Done[None] | None = on_end  # None once withdrawn
+        self.enlisted = False
+
+
+class Pipeline:
+    def __init__(self, generation: int, pacer: Pacer) -> None:
+        self.id = secrets.token_hex(layout.LINK_ID_SIZE // 2).encode()
+        self.links_key = layout.links_key(generation)
+        self.acknowledged = 0
+        # While set, requests fail at once. `on_refused` hears of each.
+        self.refusal: RequestError | None = None
+        self.on_refused: Callable[[], None] = nothing
+        self.on_served: Callable[[], None] = nothing
+        self._pacer = pacer
+        self._connection: RespConnection | None = None
+        self._rounds: deque[Round] = deque()
+        self._in_flight = False
+        self._due = False
+        self._tokens: dict[bytes, WakeToken] = {}
+        self._serials = count()
+
+    @property
+    def connected(self) -> bool:
+        return self._connection is not None
+
+    @property
+    def busy(self) -> bool:
+        return self._connection is not None and bool(self._rounds)
+
+    # Queueing
+
+    def _open_round(self) -> Round:
+        self._pacer.queued(self)
+        rounds = self._rounds
+        if not rounds or not rounds[-1].open:
+            rounds.append(Round())
+        return rounds[-1]
+
+    def _admit(self, done: Callback) -> Round | None:
+        refusal = self.refusal
+        if refusal is None and self._connection is None and self._backlog_is_full():
+            refusal = OutageError("a shard is out of reach, and the sidecar can hold no more requests for it")
+        if refusal is None:
+            return self._open_round()
+        self.on_refused()
+        done(refusal)
+        return None
+
+    def _backlog_is_full(self) -> bool:
+        rounds = self._rounds
+        return len(rounds) > MAX_BACKLOG_ROUNDS or sum(queued.size for queued in rounds) > MAX_BACKLOG_BYTES
+
+    def change(
+        self, op: bytes, space: bytes, key: bytes, first: bytes, second: bytes, done: Callback
+    ) -> None:
+        if batch := self._admit(done):
+            batch.change(op, space, key, first, second, done)
+
+    def set(self, space: bytes, key: bytes, value: bytes, cached: bytes, done: Callback) -> None:
+        if batch := self._admit(done):
+            batch.set(space, key, value, cached, done)
+
+    def add(self, space: bytes, key: bytes, delta: int, done: Done[int]) -> None:
+        if batch := self._admit(done):
+            batch.add(space, key, delta, done)
+
+    def read(self, hash_name: bytes, keys: Sequence[bytes], size_each: int, done: Done[Found]) -> None:
+        if batch := self._admit(done):
+            batch.read(hash_name, keys, size_each, done)
+
+    def query(self, command: Command, done: Callback) -> None:
+        if batch := self._admit(done):
+            batch.query(command, done)
+
+    def post(self, op: bytes, space: bytes, key: bytes, argument: bytes, done: Callback = nothing) -> None:
+        """A change of our own, which waits out an outage of any length."""
+        if self.refusal is None or isinstance(self.refusal, OutageError):
+            self._open_round().change(op, space, key, argument, b"", done)
+
+    # Waiting
+
+    def enlist(
+        self, op: bytes, space: bytes, key: bytes, size: int, on_answer: Callback, on_end: Done[None]
+    ) -> WakeToken:
+        """`on_answer` gets the shard's answer to `op`. `on_end` runs on a wake-up, which may come first."""
+        token = WakeToken(b"%b%012x" % (self.id, next(self._serials)), space, key, on_end)
+        if batch := self._admit(on_answer):
+            self._tokens[token.id] = token
+            batch.enlist(op, space, key, token.id, size, partial(self._answered, token, on_answer))
+        return token
+
+    def _answered(self, token: WakeToken, on_answer: Callback, answer: object) -> None:
+        token.enlisted = True
+        if answer == 0:
+            self._end(token.id)
+        elif answer is None:
+            self._tokens.pop(token.id, None)
+        elif token.on_end is None:
+            self.withdraw(token)
+        on_answer(answer)
+
+    def withdraw(self, token: WakeToken) -> None:
+        token.on_end = None
+        if token.enlisted and token.id in self._tokens:
+            del self._tokens[token.id]
+            self.post(b"withdraw", token.space, token.key, token.id)
+
+    def wake(self, token_ids: bytes) -> None:
+        for at in range(0, len(token_ids), layout.TOKEN_SIZE):
+            token = self._tokens.get(token_ids[at : at + layout.TOKEN_SIZE])
+            # One that was withdrawn too early stays, so that its withdrawal passes a pushed item on.
+            if token and token.on_end:
+                self._end(token.id)
+
+    def _end(self, token_id: bytes) -> None:
+        token = self._tokens.pop(token_id, None)
+        if token and token.on_end:
+            token.on_end(None)
+
+    def _rechecked(self, token_id: bytes, still_waiting: object) -> None:
+        if still_waiting == 0:
+            self._end(token_id)
+
+    # Sending
+
+    def resume(self, connection: RespConnection) -> None:
+        self._connection, self.refusal, self._in_flight = connection, None, False
+        # Wake-ups that were published while we were away are lost, but the shard's lists tell of them.
+        for token in self._tokens.values():
+            self.post(b"recheck", token.space, token.key, token.id, partial(self._rechecked, token.id))
+        self.flush()
+
+    def pause(self) -> None:
+        self._connection = None
+
+    def refuse(self, error: RequestError) -> None:
+        """Fail all that is waiting and all that comes, until `resume`."""
+        self.refusal = error
+        for batch in list(self._rounds):
+            batch.give_up(error)
+        for token in list(self._tokens.values()):
+            if on_end := token.on_end:
+                self.withdraw(token)
+                on_end(error)
+
+    def flush(self) -> None:
+        self._due = bool(self._rounds)
+        if self._in_flight or self._connection is None or not self._rounds:
+            return
+        batch = self._rounds[0]
+        batch.open = False
+        if batch.changes:
+            batch.number = self.acknowledged + 1
+        self._in_flight, self._due = True, len(self._rounds) > 1
+        self._connection.send(*batch.encode(self.links_key, self.id), self._on_replies)
+
+    def _on_replies(self, replies: list[Any]) -> None:
+        if self._connection is None:
+            return
+        batch = self._rounds[0]
+        if refusal := batch.refusal(replies):
+            self._connection.abort(refusal)
+            return
+        self._rounds.popleft()
+        self._in_flight, self.refusal = False, None
+        self.on_served()
+        self.acknowledged = batch.number or self.acknowledged
+        self._pacer.deliver(batch.complete, replies)
+        if self._due:
+            self.flush()

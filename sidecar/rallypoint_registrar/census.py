@@ -1,0 +1,197 @@
+"""What the registrar has seen, and the roster made from it. No verdict depends on anything here."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, get_args
+
+from rallypoint_contracts import roster
+from rallypoint_contracts.journal import ReportedWait
+from rallypoint_contracts.ranges import node_set, rank_set
+from rallypoint_contracts.roster import MAX_ITEMS
+from rallypoint_registrar.state import Group, Init, Ticket
+
+_NEED_SEVERAL_HOSTS = ("loopback_hostname", "unresolvable_hostname", "loopback_address")
+_SHORT_RANGES = 2000
+
+
+class Census:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self.waits: dict[str, list[ReportedWait]] = {}
+        self._first_arrival_at: float | None = None
+        self._first_sealed_at: float | None = None
+        self._hosts: set[str] = set()
+        self._sidecars: dict[str, float] = {}
+        self._hooks: dict[str, float] = {}
+        self._facts: dict[str, dict[str, str]] = defaultdict(dict)
+        self._sealed: list[Init] = []
+        self._errors: dict[str, roster.MembershipError] = {}
+        self._deaths: dict[str, list[roster.Death]] = defaultdict(list)
+
+    def sidecar_started(self, node: str, host: str, at: float) -> None:
+        self._sidecars[node] = at
+        self._hosts.add(host)
+        self._hooks.pop(node, None)
+        for by_node in self._facts.values():
+            by_node.pop(node, None)
+
+    def sidecar_stopped(self, node: str) -> None:
+        del self._sidecars[node]
+        self.waits.pop(node, None)
+
+    def learn(self, node: str, kind: str, detail: str, at: float) -> None:
+        if kind == "hook":
+            self._hooks[node] = at
+        else:
+            self._facts[kind][node] = detail
+
+    def arrived(self, at: float) -> None:
+        self.now = at
+        if self._first_arrival_at is None:
+            self._first_arrival_at = at
+
+    def sealed(self, sealed: Init) -> None:
+        others = [one for one in self._sealed if (one.function, one.port) != (sealed.function, sealed.port)]
+        self._sealed = heapq.nlargest(MAX_ITEMS, [sealed, *others], key=lambda one: one.world)
+        if sealed.world == 1 and len(self._sidecars.keys() | self._hooks.keys()) > 1:
+            return  # a process's own little group says nothing about the job
+        if self._first_sealed_at is None:
+            self._first_sealed_at = sealed.sealed_at
+        self._errors.clear()
+        self._deaths.clear()
+
+    def replaced(self, rank: int) -> None:
+        for deaths in self._deaths.values():
+            deaths[:] = [death for death in deaths if death["rank"] != rank]
+
+    def refused(
+        self,
+        kind: Literal["duplicate", "world_size", "out_of_range", "timeout"],
+        message: str,
+        rank: int,
+        ticket: Ticket,
+    ) -> None:
+        error = self._errors.setdefault(
+            kind,
+            {
+                "kind": kind,
+                "message": message,
+                "rank": rank,
+                "node": ticket.node,
+                "at": ticket.at,
+                "count": 0,
+            },
+        )
+        error["count"] += 1
+
+    def died(self, tickets: Sequence[Ticket], at: float, how: Any, detail: str) -> None:
+        if not how:
+            return
+        deaths = self._deaths[how]
+        if len(deaths) == MAX_ITEMS and at >= deaths[-1]["at"]:
+            return
+        deaths += [
+            {"rank": ticket.rank, "node": ticket.node, "at": at, "how": how, "detail": detail}
+            for ticket in tickets
+            if ticket.init is not None
+        ]
+        deaths[:] = heapq.nsmallest(MAX_ITEMS, deaths, key=lambda death: death["at"])
+
+    def as_roster(self, generation: int, groups: Iterable[Group]) -> roster.Roster:
+        groups = list(groups)
+        pending = [one for group in groups for one in group.pending.values()]
+        inits = heapq.nlargest(MAX_ITEMS, pending, key=lambda one: one.world) + self._sealed
+        launches = [_launch(group) for group in groups if group.key.of_launchers]
+        return {
+            "attempt": generation,
+            "first_arrival_at": self._first_arrival_at,
+            "first_sealed_at": self._first_sealed_at,
+            "sidecars": _stage(self._sidecars),
+            "hooks": _stage(self._hooks),
+            "launches": [launch for launch in launches if launch is not None][:MAX_ITEMS],
+            "joins": [_join(one) for one in inits[:MAX_ITEMS]],
+            "errors": [error.copy() for error in self._errors.values()],
+            "findings": self._findings(),
+            "deaths": sorted(
+                (death for deaths in self._deaths.values() for death in deaths), key=lambda death: death["at"]
+            ),
+            "waits": self._long_waits(),
+        }
+
+    def _findings(self) -> list[roster.Finding]:
+        facts = dict(self._facts)
+        fewer, more = sorted(("ipv6", "ipv4"), key=lambda family: len(facts.get(family, ())))
+        if facts.get(fewer):
+            node, address = next(iter(facts[fewer].items()))
+            other, other_address = next(iter(facts[more].items()))
+            facts["mixed_ip_families"] = dict.fromkeys(
+                facts[fewer],
+                f"nodes mix IPv4 and IPv6, which Gloo refuses: {node} is {address} and {other} is "
+                f"{other_address}. Give all pods one address family",
+            )
+        return [
+            {"kind": kind, "detail": next(iter(facts[kind].values())), "nodes": node_set(facts[kind])}
+            for kind in get_args(roster.FindingKind)
+            if facts.get(kind) and (len(self._hosts) > 1 or kind not in _NEED_SEVERAL_HOSTS)
+        ]
+
+    def _long_waits(self) -> list[roster.LongWait]:
+        by_key: dict[str, list[ReportedWait]] = defaultdict(list)
+        for wait in sorted(
+            (wait for waits in self.waits.values() for wait in waits), key=lambda one: one.since
+        ):
+            by_key[wait.key].append(wait)
+        return [
+            {
+                "key": key,
+                "since": waits[0].since,
+                "ranks": rank_set({rank for wait in waits for rank in wait.ranks}, _SHORT_RANGES),
+                "nodes": node_set({node for wait in waits for node in wait.nodes}, _SHORT_RANGES),
+            }
+            for key, waits in list(by_key.items())[:MAX_ITEMS]
+        ]
+
+
+def _slowest(arrivals: Mapping[str, float]) -> list[roster.Arrival]:
+    latest = heapq.nlargest(MAX_ITEMS, arrivals, key=arrivals.__getitem__)
+    return [{"node": node, "at": arrivals[node]} for node in latest]
+
+
+def _stage(arrivals: Mapping[str, float]) -> roster.Stage:
+    first_at = min(arrivals.values(), default=None)
+    return {"nodes": node_set(arrivals), "first_at": first_at, "slowest": _slowest(arrivals)}
+
+
+def _join(one: Init) -> roster.Join:
+    arrivals = {ticket.node: ticket.at for ticket in one.seats.values()}
+    sizes = Counter(ticket.node for ticket in one.seats.values())
+    fullest = max(sizes.values())
+    missing = one.missing() if one.sealed_at is None else ()
+    return {
+        "function": one.function,
+        "port": one.port,
+        "expected": one.world,
+        "joined": one.world - len(missing),
+        "missing": rank_set(missing),
+        "nodes": node_set(arrivals),
+        "short_nodes": node_set([node for node, size in sizes.items() if size < fullest], _SHORT_RANGES),
+        "first_at": one.first_at,
+        "sealed_at": one.sealed_at,
+        "slowest": _slowest(arrivals),
+    }
+
+
+def _launch(group: Group) -> roster.Launch | None:
+    space = group.current
+    tickets = [*group.attaching, *group.gathering, *(space.tickets if space else ())]
+    if not tickets:
+        return None
+    return {
+        "port": group.key.port,
+        "expected": max(ticket.attach.launchers for ticket in tickets if ticket.attach),
+        "joined": len(tickets),
+        "nodes": node_set({ticket.node for ticket in tickets}),
+        "first_at": min(ticket.at for ticket in tickets),
+        "complete_at": space.complete_at if space else None,
+    }

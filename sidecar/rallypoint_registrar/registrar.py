@@ -1,0 +1,159 @@
+"""The registrar: events in, verdicts out, and no I/O.
+
+Verdicts depend only on the order of the entries, never on a clock or on how the entries are batched. So a
+registrar that replays the log repeats what its predecessor said, and sidecars ignore what they have heard.
+"""
+
+from collections.abc import Iterable
+
+from rallypoint_contracts.journal import Attach, Call, Message, ReportedWait
+from rallypoint_contracts.roster import Roster
+from rallypoint_registrar import refusals
+from rallypoint_registrar.attaches import Attaches
+from rallypoint_registrar.census import Census
+from rallypoint_registrar.joins import Joins
+from rallypoint_registrar.spaces import Spaces
+from rallypoint_registrar.state import Group, Sidecar, Ticket
+
+
+class Registrar:
+    def __init__(self, generation: int) -> None:
+        self._generation = generation
+        self._position = 0
+        self._sidecars: dict[str, Sidecar] = {}
+        self._by_node: dict[str, Sidecar] = {}
+        self._census = Census()
+        self._spaces = Spaces()
+        self._attaches = Attaches(self._spaces, self._census)
+        self._joins = Joins(self._spaces, self._attaches, self._census)
+
+    @property
+    def sidecar_count(self) -> int:
+        return len(self._sidecars)
+
+    def apply(self, entries: Iterable[Message]) -> dict[str, list[Message]]:
+        """The verdicts that these entries bring, for each sidecar that is still there."""
+        for sender, *events in entries:
+            self._position += 1
+            self._apply_entry(sender, events)
+        verdicts = {
+            sender: told
+            for sender, told in self._spaces.verdicts.items()
+            if sender in self._sidecars or told[-1][0] == "dismiss"
+        }
+        self._spaces.verdicts.clear()
+        return verdicts
+
+    def roster(self) -> Roster:
+        return self._census.as_roster(self._generation, self._spaces.groups.values())
+
+    def _apply_entry(self, sender: str, events: list[Message]) -> None:
+        if events and events[0][0] == "up":
+            self._start(sender, *events.pop(0)[1:])
+        sidecar = self._sidecars.get(sender)
+        if sidecar is None:
+            return
+        sidecar.heard = self._position
+        for event in events:
+            self._apply_event(sidecar, event)
+        self._recall(sidecar)
+        if self._spaces.unused and sender in self._sidecars:
+            self._spaces.verdicts[sender] += [["drop", name] for name in self._spaces.unused]
+            self._spaces.unused.clear()
+
+    def _apply_event(self, sidecar: Sidecar, event: Message) -> None:
+        match event:
+            case ["join", at, call, members]:
+                self._joins.arrive(sidecar, at, Call(*call), members)
+            case ["attach", at, attach]:
+                self._census.now = at
+                self._attaches.arrive(sidecar, at, Attach(*attach))
+            case ["used", space]:
+                sidecar.used_spaces.add(space)
+            case ["released", numbers]:
+                self._revisit(self._release(ticket) for ticket in _known(sidecar, numbers))
+            case ["ended", at, how, detail, used, numbers]:
+                tickets = _known(sidecar, numbers)
+                self._census.died(tickets, at, how, detail)
+                self._revisit(self._end(ticket, used) for ticket in tickets)
+            case ["expired", number]:
+                self._revisit(self._expire(ticket) for ticket in _known(sidecar, [number]))
+            case ["fact", at, node, kind, detail]:
+                self._census.learn(node, kind, detail, at)
+            case ["waits", waits]:
+                self._census.waits[sidecar.node] = [ReportedWait(*wait) for wait in waits]
+            case ["down", at]:
+                self._stop(sidecar, at)
+
+    def _start(self, sender: str, at: float, node: str, host: str) -> None:
+        if earlier := self._by_node.get(node):
+            self._stop(earlier, at)
+            self._spaces.verdicts[earlier.id].append(["dismiss", refusals.DISMISSED])
+        self._sidecars[sender] = self._by_node[node] = Sidecar(sender, node, self._position, self._position)
+        self._census.sidecar_started(node, host, at)
+
+    def _stop(self, sidecar: Sidecar, at: float) -> None:
+        del self._sidecars[sidecar.id], self._by_node[sidecar.node]
+        self._census.sidecar_stopped(sidecar.node)
+        tickets = list(sidecar.tickets.values())
+        self._census.died([ticket for ticket in tickets if not ticket.ended], at, "vanished", "")
+        for ticket in tickets:
+            if not ticket.ended:
+                self._end(ticket, used=ticket.space is not None and ticket.space.name in sidecar.used_spaces)
+            if ticket.space and not ticket.released:
+                self._release(ticket)
+        self._revisit(ticket.group for ticket in tickets)
+        self._recall(sidecar)
+
+    def _recall(self, sidecar: Sidecar) -> None:
+        callers, sidecar.callers = sidecar.callers, {}
+        for group in callers:
+            self._joins.fill_vacancies(group)
+            self._attaches.settle(group)
+
+    def _revisit(self, groups: Iterable[Group]) -> None:
+        for group in dict.fromkeys(groups):
+            self._joins.fill_vacancies(group)
+            self._spaces.tidy(group)
+
+    def _expire(self, ticket: Ticket) -> Group:
+        if ticket.space is None and ticket.init is not None:
+            self._joins.expire(ticket, ticket.init)
+        elif ticket.space is None:
+            self._spaces.refuse(ticket, refusals.attach_timeout(ticket, ticket.group))
+            ticket.ended = True
+        return ticket.group
+
+    def _release(self, ticket: Ticket) -> Group:
+        ticket.released = True
+        if ticket.space is None:
+            self._spaces.withdraw(ticket)
+            return ticket.group
+        self._leave(ticket)
+        self._spaces.release(ticket, ticket.space)
+        if ticket.ended or ticket.init is None:
+            del ticket.sidecar.tickets[ticket.id]
+        return ticket.group
+
+    def _end(self, ticket: Ticket, used: bool) -> Group:
+        ticket.ended = True
+        if ticket.space is None:
+            self._spaces.withdraw(ticket)
+            return ticket.group
+        self._leave(ticket)
+        if ticket.init is not None and not used:
+            ticket.init.vacant.add(ticket.rank)
+        if ticket.released:
+            del ticket.sidecar.tickets[ticket.id]
+        return ticket.group
+
+    @staticmethod
+    def _leave(ticket: Ticket) -> None:
+        ticket.group.hosts.pop(ticket, None)
+        if ticket.init is not None and ticket.init.present.get(ticket.rank) is ticket:
+            del ticket.init.present[ticket.rank]
+
+
+def _known(sidecar: Sidecar, numbers: list[int]) -> list[Ticket]:
+    """A sidecar may speak of a ticket whose refusal it has not heard yet."""
+    return [ticket for ticket in map(sidecar.tickets.get, numbers) if ticket is not None]

@@ -1,0 +1,104 @@
+"""The records on which the registrar's rules work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rallypoint_contracts.journal import Attach, Function
+
+
+@dataclass(slots=True, eq=False)
+class Sidecar:
+    """`since` and `heard` are the log positions of its first and its latest entry."""
+
+    id: str
+    node: str
+    since: int
+    heard: int
+    tickets: dict[int, Ticket] = field(default_factory=dict)
+    used_spaces: set[str] = field(default_factory=set)
+    callers: dict[Group, None] = field(default_factory=dict)  # these wait for a sign of its life
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    """One request. It is held until it has a space, and then connected until it is released."""
+
+    id: int
+    sidecar: Sidecar
+    group: Group
+    node: str
+    at: float
+    family: str
+    pid: int
+    rank: int = -1
+    init: Init | None = None
+    attach: Attach | None = None
+    space: Space | None = None
+    released: bool = False
+    ended: bool = False
+
+    def __str__(self) -> str:
+        return f"pid {self.pid} on {self.node}"
+
+
+@dataclass(slots=True, eq=False)
+class Space:
+    name: str
+    tickets: set[Ticket] = field(default_factory=set)
+    sealed_by: set[Function] = field(default_factory=set)
+    arrivals: int = 0  # what a stock server's `init/` counter would say
+    node_ranks: dict[int, Ticket] = field(default_factory=dict)
+    complete_at: float | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Init:
+    """One init. Once it is sealed, each of its ranks is present, vacant (it died unused) or neither."""
+
+    function: Function
+    port: int
+    world: int
+    first_at: float
+    seats: dict[int, Ticket] = field(default_factory=dict)
+    expired: set[int] = field(default_factory=set)
+    timeout_message: str | None = None
+    sealed_at: float | None = None
+    space: Space | None = None
+    present: dict[int, Ticket] = field(default_factory=dict)
+    vacant: set[int] = field(default_factory=set)
+
+    @property
+    def takes_replacements(self) -> bool:
+        return bool(self.present) and len(self.present) + len(self.vacant) == self.world
+
+    def missing(self) -> set[int]:
+        return set(range(self.world)).difference(self.seats, self.expired)
+
+
+class GroupKey(NamedTuple):
+    launch: str
+    scope: str
+    port: int
+    of_launchers: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    """All that would meet at one stock server. Dicts stand for sets where order must survive a replay."""
+
+    key: GroupKey
+    standing: bool = False  # its space stays while nobody uses it
+    current: Space | None = None
+    hosts: dict[Ticket, None] = field(default_factory=dict)
+    attaching: dict[Ticket, None] = field(default_factory=dict)
+    gathering: dict[Ticket, None] = field(default_factory=dict)  # hosts that wait for their workers
+    pending: dict[Function, Init] = field(default_factory=dict)
+    sealed: dict[Function, Init] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class OpenLaunch:
+    launchers: Group
+    groups: dict[Group, None] = field(default_factory=dict)

@@ -1,0 +1,42 @@
+"""Puts a shard together: valkey-server, the monitor beside it, and the HTTP port."""
+
+import asyncio
+import gc
+import logging
+from contextlib import AsyncExitStack
+
+from rallypoint_common.address import Address
+from rallypoint_common.errors import SetupError
+from rallypoint_common.host import listening_socket
+from rallypoint_shard.monitor import Monitor
+from rallypoint_shard.valkey import ShardSettings, running_valkey
+
+log = logging.getLogger(__name__)
+
+
+async def run_shard(settings: ShardSettings, metrics: Address | None) -> None:
+    """Serve until cancelled. If Valkey dies so does the shard, and whoever started it starts it again."""
+    http_listener = listening_socket(metrics) if metrics else None
+    async with AsyncExitStack() as stack:
+        valkey = await stack.enter_async_context(running_valkey(settings))
+        monitor = Monitor(settings)
+        if http_listener:
+            from rallypoint_common.web import serving_http  # slow to import, so Valkey starts first
+
+            documents = {"/roster": monitor.roster, "/status": monitor.status}
+            await stack.enter_async_context(
+                serving_http(http_listener, monitor.unready, monitor.metrics, documents)
+            )
+        log.info("serving a shard on %s, with its data in %s", settings.listen, settings.folder)
+        # The registrar keeps nearly all that it allocates, so frequent collections would find nothing.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        monitoring, exiting = asyncio.create_task(monitor.run()), asyncio.create_task(valkey.wait())
+        try:
+            await asyncio.wait([monitoring, exiting], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            monitoring.cancel()
+            await asyncio.wait([monitoring])
+        if not monitoring.cancelled():
+            monitoring.result()
+        raise SetupError(f"valkey-server ended unexpectedly, with status {valkey.returncode}")

@@ -1,0 +1,134 @@
+"""Follows the local Valkey: its health, its newest generation, and on shard 0 the registrar of that."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+
+from prometheus_client.core import Metric
+
+from rallypoint_common.errors import BackendError
+from rallypoint_engines.activity import Activity
+from rallypoint_engines.valkey import layout
+from rallypoint_engines.valkey.engine import ShardedEngine
+from rallypoint_engines.valkey.link import LinkSettings
+from rallypoint_engines.valkey.resp import RespConnection
+from rallypoint_registrar.service import RegistrarService
+from rallypoint_shard import exporter
+from rallypoint_shard.valkey import ShardSettings
+
+log = logging.getLogger(__name__)
+
+_RETRY = 0.05
+_ANSWER_TIMEOUT = 3.0
+_REGISTRAR_OUTAGE_TIMEOUT = 300.0
+
+
+class Monitor:
+    def __init__(self, settings: ShardSettings) -> None:
+        self._settings = settings
+        self._backlog = exporter.granted_backlog(settings.backlog)
+        self._overflows_at_start = exporter.listen_overflows()
+        self._connection: RespConnection | None = None
+        self._changed = asyncio.Event()
+        self._generation: dict[bytes, bytes] = {}
+        self._registrar: RegistrarService | None = None
+        self._registrar_task: asyncio.Task[None] | None = None
+        self._registrar_activity = Activity()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                try:
+                    await self._follow_generations(tasks)
+                except OSError:  # Valkey is still starting, or loading its data
+                    await asyncio.sleep(_RETRY)
+
+    async def _follow_generations(self, tasks: asyncio.TaskGroup) -> None:
+        settings = self._settings
+        connection = await RespConnection.open(
+            settings.local_address, settings.password, b"exporter", lambda *_: self._changed.set()
+        )
+        connection.closed.add_done_callback(lambda _: self._changed.set())
+        try:
+            connection.subscribe(layout.NOTICE_CHANNEL)
+            while True:
+                self._changed.clear()
+                before, self._generation = (
+                    self._generation,
+                    await connection.call(b"HGETALL", layout.GENERATION_KEY),
+                )
+                self._connection = connection
+                if self._generation.get(b"epoch") != before.get(b"epoch"):
+                    self._replace_registrar(tasks)
+                await self._changed.wait()
+        finally:
+            self._connection = None
+            connection.abort("the exporter is closing")
+
+    def _replace_registrar(self, tasks: asyncio.TaskGroup) -> None:
+        if self._registrar_task:
+            self._registrar_task.cancel()
+        self._registrar = None
+        index, _, count = self._generation.get(b"place", b"").partition(b"/")
+        if index == b"0":
+            self._registrar_task = tasks.create_task(
+                self._run_registrar(int(self._generation[b"number"]), int(count))
+            )
+
+    async def _run_registrar(self, generation: int, shard_count: int) -> None:
+        links = LinkSettings(generation, self._settings.password, _REGISTRAR_OUTAGE_TIMEOUT, b"registrar")
+        self._registrar_activity = Activity()
+        engine = ShardedEngine([self._settings.local_address], links, self._registrar_activity, shard_count)
+        try:
+            self._registrar = RegistrarService(engine, generation)
+            await self._registrar.run()
+        except BackendError as error:
+            log.warning("the registrar of attempt %d stops: %s", generation, error)
+        finally:
+            await engine.close()
+
+    def roster(self) -> object:
+        return self._registrar.roster() if self._registrar else None
+
+    def status(self) -> object:
+        number = self._generation.get(b"number")
+        return {
+            "backlog": self._backlog,
+            "attempt": number and int(number),
+            "lost": b"needed" in self._generation,
+        }
+
+    async def unready(self) -> str | None:
+        if self._connection is None:
+            return "valkey-server is starting"
+        try:
+            async with asyncio.timeout(_ANSWER_TIMEOUT):
+                await self._connection.call(b"PING")
+        except OSError as error:
+            return f"valkey-server does not answer: {error or 'timed out'}"
+        return None
+
+    async def metrics(self) -> Iterable[Metric]:
+        try:
+            async with asyncio.timeout(_ANSWER_TIMEOUT):
+                from_valkey = await self._valkey_metrics(self._connection) if self._connection else []
+        except OSError:
+            from_valkey = []
+        overflows = exporter.listen_overflows() - self._overflows_at_start
+        lost = b"lost" in self._generation
+        return [*exporter.host_metrics(bool(from_valkey), self._backlog, overflows, lost), *from_valkey]
+
+    async def _valkey_metrics(self, connection: RespConnection) -> list[Metric]:
+        keys = await connection.call(b"EVAL_RO", _COUNT_KEYS, 0, layout.ROOT + b"*/space/*/keys")
+        info = exporter.parse_info(await connection.call(b"INFO", b"clients", b"memory", b"stats", b"cpu"))
+        return list(exporter.valkey_metrics(info, 1 + self._registrar_activity.links_up, keys))
+
+
+# A queue's name can match the pattern too, hence the pcall.
+_COUNT_KEYS = b"""
+local total = 0
+for _, name in ipairs(redis.call('KEYS', ARGV[1])) do
+  total = total + (tonumber(redis.pcall('HLEN', name)) or 0)
+end
+return total
+"""

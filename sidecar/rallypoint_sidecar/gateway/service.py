@@ -1,0 +1,237 @@
+"""The sidecar's Unix socket, on which the hook asks for stores and shows that its process lives.
+
+Each connection carries JSON lines, and at most one request. A process ends when its last connection closes.
+"""
+
+import asyncio
+import contextlib
+import json
+import logging
+import secrets
+import socket
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, cast
+
+from rallypoint_common.errors import RequestError, SetupError
+from rallypoint_contracts import journal as messages
+from rallypoint_contracts.lines import MAX_LINE, Line
+from rallypoint_engines.interface import Engine
+from rallypoint_hook import names
+from rallypoint_sidecar.gateway.delivery import deliver
+from rallypoint_sidecar.gateway.long_waits import LongWaits
+from rallypoint_sidecar.gateway.outbox import Outbox
+from rallypoint_sidecar.gateway.tickets import LocalTicket, Process, Tickets
+from rallypoint_sidecar.tcpstore.server import StoreServer
+
+log = logging.getLogger(__name__)
+_OPERATIONS = ("join", "attach", "expired", "withdraw", "hello", "exit", "fact", "log")
+_WATCH_INTERVAL = 1.0
+_FACT_LINGER = 0.25
+
+
+class Gateway:
+    def __init__(self, engine: Engine, server: StoreServer, node: str | None) -> None:
+        self.id = secrets.token_hex(6)
+        self.node = node or f"unnamed-{self.id}"
+        self.engine = engine
+        self.outbox = Outbox(engine, self.id)
+        self.tickets = Tickets(server, self.outbox)
+        self.processes: dict[str, Process] = {}
+        self.connections: set[HookConnection] = set()
+        self.broken: str | None = None
+        self._facts: set[tuple[str, str]] = set()
+
+    def learn(self, node: str, kind: str, detail: str) -> None:
+        if (node, kind) not in self._facts:
+            self._facts.add((node, kind))
+            self.outbox.send(["fact", time.time(), node, kind, detail], _FACT_LINGER)
+
+    async def follow_verdicts(self) -> None:
+        try:
+            async for entries in self.engine.follow(messages.verdict_journal(self.id)):
+                for entry in entries:
+                    for verdict in json.loads(entry):
+                        await self._obey(verdict)
+        except RequestError as error:
+            self._break(f"the store cannot serve this job any more: {error}")
+
+    async def watch_outages(self, timeout: float) -> None:
+        while True:
+            await self._tick()
+            deadline = time.monotonic() + timeout
+            while self.tickets.held and (unready := self.engine.unready):
+                if time.monotonic() >= deadline:
+                    message = f"the store has been out of reach for {timeout:g} s: {unready}"
+                    self.tickets.refuse(message, list(self.tickets.held))
+                await asyncio.sleep(_WATCH_INTERVAL)
+
+    async def watch_waits(self) -> None:
+        long_waits = LongWaits()
+        reported: list[messages.ReportedWait] = []
+        while True:
+            if not (self.tickets.held or self.tickets.granted or reported):
+                self.tickets.busy.clear()
+            await self._tick()
+            found = await long_waits.find(list(self.tickets.granted.values()))
+            if found != reported:
+                reported = found
+                self.outbox.send(["waits", found])
+
+    async def _tick(self) -> None:
+        await self.tickets.busy.wait()
+        await asyncio.sleep(_WATCH_INTERVAL)
+
+    async def _obey(self, verdict: messages.Message) -> None:
+        match verdict:
+            case ["grant", space, numbers]:
+                await self.tickets.grant(space, numbers)
+            case ["refuse", message, numbers]:
+                self.tickets.refuse(message, numbers)
+            case ["call"]:
+                self.outbox.flush()
+            case ["drop", space]:
+                self.engine.drop_space(space)
+            case ["dismiss", message]:
+                self._break(message)
+
+    def _break(self, message: str) -> None:
+        """Stores that are open go on. Only requests for new ones fail."""
+        self.broken = message
+        self.tickets.refuse(message, list(self.tickets.held))
+
+
+class HookConnection(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._unread = b""
+        self._process: Process | None = None
+        self._ticket: LocalTicket | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._gateway.connections.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        try:
+            for line in lines:
+                self._handle(Line(line))
+            if len(self._unread) > MAX_LINE:
+                raise ValueError(f"a request is longer than {MAX_LINE} bytes")
+        except (ValueError, RecursionError) as error:
+            self._reply({"error": f"the sidecar refuses this request: {error}"})
+            self.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        gateway, process = self._gateway, self._process
+        if self not in gateway.connections or process is None:
+            gateway.connections.discard(self)
+            return
+        gateway.connections.remove(self)
+        process.connections -= 1
+        if not process.connections:
+            del gateway.processes[process.token]
+            gateway.tickets.process_ended(process)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _handle(self, line: Line) -> None:
+        gateway = self._gateway
+        node = line.text("node") or gateway.node
+        match line.choice("op", _OPERATIONS):
+            case "join" | "attach" as operation:
+                self._request(operation, line, self._identify(line, node))
+            case "expired":
+                self._expire()
+            case "withdraw" if self._ticket is not None:
+                gateway.tickets.withdraw(self._ticket)
+            case "hello":
+                self._identify(line, node)
+            case "exit":
+                detail = line.text("detail")
+                self._identify(line, node).last_words = time.time(), "raised" if detail else "exited", detail
+            case "fact":
+                gateway.learn(node, *line.fact())
+            case "log":
+                log.info("pid %s on %s: %r", line.number("pid"), node, line.text("detail"))
+
+    def _identify(self, line: Line, node: str) -> Process:
+        if self._process is None:
+            token = line.text("process", None)
+            process = Process(token, node, line.text("family") or token, line.number("pid"))
+            self._process = self._gateway.processes.setdefault(token, process)
+            self._process.connections += 1
+        return self._process
+
+    def _request(self, operation: str, line: Line, process: Process) -> None:
+        tickets = self._gateway.tickets
+        if self._ticket is not None:
+            raise ValueError("a connection carries one request")
+        if self._gateway.broken:
+            self._reply({"error": self._gateway.broken})
+        elif operation == "join":
+            self._ticket = tickets.join(
+                process, line.call(process.node), line.number("rank", None), self._reply
+            )
+        else:
+            attach = line.attach(tickets.next_number(), process.node, process.family, process.pid)
+            self._ticket = tickets.attach(process, attach, self._reply)
+
+    def _expire(self) -> None:
+        gateway = self._gateway
+        if self._ticket is None:
+            return
+        if unready := gateway.engine.unready:
+            gateway.tickets.refuse(
+                f"timed out while the store is out of reach: {unready}", [self._ticket.number]
+            )
+        else:
+            gateway.outbox.send(["expired", self._ticket.number])
+
+    def _reply(self, reply: dict[str, Any]) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(json.dumps(reply).encode() + b"\n")
+
+
+@contextlib.asynccontextmanager
+async def open_gateway(
+    engine: Engine, server: StoreServer, hook_dir: Path, node: str | None, outage_timeout: float = 300
+) -> AsyncIterator[None]:
+    """Deliver the hook into `hook_dir`, and answer it there. Leave this before the engine closes."""
+    gateway, path = Gateway(engine, server, node), hook_dir / names.SOCKET
+    try:
+        deliver(hook_dir)
+        listener = await asyncio.get_running_loop().create_unix_server(
+            lambda: HookConnection(gateway), sock=_bind(path), backlog=socket.SOMAXCONN
+        )
+    except OSError as error:
+        raise SetupError(f"cannot serve the hook in {hook_dir}: {error.strerror or error}") from error
+    gateway.outbox.send(["up", time.time(), gateway.node, socket.gethostname()])
+    watchers = gateway.follow_verdicts(), gateway.watch_outages(outage_timeout), gateway.watch_waits()
+    tasks = [asyncio.create_task(watcher) for watcher in watchers]
+    try:
+        yield
+    finally:
+        listener.close()
+        path.unlink(missing_ok=True)
+        for task in tasks:
+            task.cancel()
+        while gateway.connections:
+            gateway.connections.pop().close()
+        gateway.outbox.close(["down", time.time()])
+
+
+def _bind(path: Path) -> socket.socket:
+    with socket.socket(socket.AF_UNIX) as probe:
+        if probe.connect_ex(str(path)) == 0:
+            raise OSError("another sidecar is using it")
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(str(path))
+    path.chmod(0o666)  # workers may run as any UID
+    return listener

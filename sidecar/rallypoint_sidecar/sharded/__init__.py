@@ -1,1 +1,0 @@
-"""The engine that keeps keys on Valkey shards."""

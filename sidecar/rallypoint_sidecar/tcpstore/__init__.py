@@ -1,0 +1,1 @@
+"""Serves PyTorch's TCPStore protocol from an engine."""
