@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from rallypoint_contracts.status import STOPPED, RestartCause
 from rallypoint_operator.diagnosis.text import epoch
-from rallypoint_operator.lifecycle.plan import STOPPED, RestartCause
 from rallypoint_operator.names import Json
 
 # The names that Prometheus gives to a pod's namespace and to its label rallypoint.dev/job, so that one

@@ -1,10 +1,10 @@
-"""The roster: who has joined one attempt and what they wait for, as JSON of at most MAX_BYTES.
+"""The roster: who has joined one generation and what they wait for, as JSON of at most MAX_BYTES.
 
 A node is named by its sidecar's --node, normally `<role>-<index>`. Times are seconds since the epoch, on the
 clock of the node that saw the event. Any text may come from a user's program: show it as text.
 """
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 MAX_BYTES = 1 << 20
 MAX_ITEMS = 8
@@ -127,7 +127,8 @@ class LongWait(TypedDict):
 class Roster(TypedDict):
     """Every list holds at most MAX_ITEMS."""
 
-    attempt: int
+    version: NotRequired[int]
+    attempt: int  # the generation
     first_arrival_at: float | None  # of any launcher or rank
     first_sealed_at: float | None
     sidecars: Stage  # up now

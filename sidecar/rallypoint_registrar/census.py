@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
-from rallypoint_contracts import roster
+from rallypoint_contracts import roster, wire
 from rallypoint_contracts.journal import ReportedWait
 from rallypoint_contracts.ranges import node_set, rank_set
 from rallypoint_contracts.roster import MAX_ITEMS
@@ -104,6 +104,7 @@ class Census:
         inits = heapq.nlargest(MAX_ITEMS, pending, key=lambda one: one.world) + self._sealed
         launches = [_launch(group) for group in groups if group.key.of_launchers]
         return {
+            "version": wire.VERSION,
             "attempt": generation,
             "first_arrival_at": self._first_arrival_at,
             "first_sealed_at": self._first_sealed_at,

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from prometheus_client.core import Metric
 
 from rallypoint_common.errors import BackendError
+from rallypoint_contracts import wire
+from rallypoint_contracts.shard_status import ShardStatus
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.engine import ShardedEngine
@@ -90,11 +92,12 @@ class Monitor:
     def roster(self) -> object:
         return self._registrar.roster() if self._registrar else None
 
-    def status(self) -> object:
+    def status(self) -> ShardStatus:
         number = self._generation.get(b"number")
         return {
+            "version": wire.VERSION,
             "backlog": self._backlog,
-            "attempt": number and int(number),
+            "attempt": int(number) if number else None,
             "lost": b"needed" in self._generation,
         }
 

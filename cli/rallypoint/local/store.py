@@ -2,7 +2,6 @@
 
 import contextlib
 import http.client
-import json
 import os
 import secrets
 import socket
@@ -14,6 +13,7 @@ from pathlib import Path
 from rallypoint.local.children import Children, LocalProcess
 from rallypoint_common.errors import SetupError
 from rallypoint_common.host import PASSWORD_VARIABLE
+from rallypoint_contracts import wire
 from rallypoint_contracts.roster import Roster
 
 LOOPBACK = "127.0.0.1"
@@ -75,8 +75,7 @@ class LocalStore:
 
     def roster(self) -> Roster | None:
         body = (self._shards or self._sidecars)[0].get("/roster")
-        roster: Roster | None = json.loads(body) if body else None
-        return roster
+        return wire.decode(body, Roster, "the roster") if body else None
 
     def check(self) -> None:
         for service in self._shards + self._sidecars:

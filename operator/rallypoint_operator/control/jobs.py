@@ -6,6 +6,7 @@ import random
 import time
 from dataclasses import replace
 
+from rallypoint_contracts.status import FINISHED, Phase
 from rallypoint_operator import names
 from rallypoint_operator.children.workers import store_request, worker_service
 from rallypoint_operator.control import stores, workers
@@ -17,7 +18,7 @@ from rallypoint_operator.control.retries import Retries
 from rallypoint_operator.diagnosis.text import epoch, plain
 from rallypoint_operator.lifecycle.decide import decide
 from rallypoint_operator.lifecycle.pacing import write_interval
-from rallypoint_operator.lifecycle.plan import FINISHED, Facts, Phase, Plan
+from rallypoint_operator.lifecycle.plan import Facts, Plan
 from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
 from rallypoint_operator.observed import GangKey

@@ -3,12 +3,13 @@
 It needs only the standard library. Everything that it returns is bounded in size, and safe to print.
 """
 
+from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.events import Event
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.pods import pod_record
 from rallypoint_operator.diagnosis.report import Diagnosis, diagnose
 from rallypoint_operator.diagnosis.schema import STATUS_SCHEMA
-from rallypoint_operator.diagnosis.workers import Cause, Exit, Worker
+from rallypoint_operator.diagnosis.workers import Exit, Worker
 
 __all__ = [
     "STATUS_SCHEMA",

@@ -4,10 +4,11 @@ import signal
 from collections import Counter, defaultdict
 from typing import Any
 
+from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.attendance import Attendance
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import counted, plain, ranges, ranks_named
-from rallypoint_operator.diagnosis.workers import Cause, Exit
+from rallypoint_operator.diagnosis.workers import Exit
 
 PODS_LISTED = 5
 GROUPS_IN_MESSAGE = 3

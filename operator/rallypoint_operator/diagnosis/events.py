@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import epoch, ranks_named
 from rallypoint_operator.diagnosis.timeline import reached
-from rallypoint_operator.diagnosis.workers import Cause
 
 STALL_SECONDS = 10.0
 LONG_WAIT_EVENT_SECONDS = 60.0

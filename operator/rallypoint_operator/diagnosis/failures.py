@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from rallypoint_contracts.roster import Death
+from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.causes import exit_detail, happened
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import plain, timestamp
-from rallypoint_operator.diagnosis.workers import DELETED, Cause, Exit
+from rallypoint_operator.diagnosis.workers import DELETED, Exit
 
 LOST_PEER = "LostPeer"
 _LOST_PEER = re.compile(

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.text import epoch, plain, without_colours
-from rallypoint_operator.diagnosis.workers import DELETED, Cause, Exit, Worker
+from rallypoint_operator.diagnosis.workers import DELETED, Exit, Worker
 from rallypoint_operator.names import ROLE_LABEL, SIDECAR_CONTAINER
 
 Json: TypeAlias = Mapping[str, Any]

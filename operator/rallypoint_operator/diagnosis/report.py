@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rallypoint_contracts.status import ATTEMPTS_KEPT
 from rallypoint_operator.diagnosis import verdicts
 from rallypoint_operator.diagnosis.attendance import attendance
 from rallypoint_operator.diagnosis.causes import missing_groups, waiting_message
@@ -11,7 +12,7 @@ from rallypoint_operator.diagnosis.events import Event, new_events
 from rallypoint_operator.diagnosis.failures import better_informed, first_failure
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import counted, plain
-from rallypoint_operator.diagnosis.timeline import ATTEMPTS_KEPT, attempt_entry, reached
+from rallypoint_operator.diagnosis.timeline import attempt_entry, reached
 from rallypoint_operator.diagnosis.warnings import findings, long_waits
 
 MESSAGE_LIMIT = 2000

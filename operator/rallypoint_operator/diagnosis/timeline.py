@@ -7,11 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from heapq import nlargest
 from typing import Any
 
+from rallypoint_contracts.status import STAGES
 from rallypoint_operator.diagnosis.observation import NAMES_SHOWN, Observation
 from rallypoint_operator.diagnosis.text import epoch, timestamp
-
-STAGES = ("StoreReady", "Scheduled", "Started", "Joined", "Complete")
-ATTEMPTS_KEPT = 5
 
 
 def attempt_entry(seen: Observation, known: Mapping[str, Any], now: float) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.attendance import attendance
 from rallypoint_operator.diagnosis.causes import lacks_hook
 from rallypoint_operator.diagnosis.failures import failure_record
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import plain
-from rallypoint_operator.diagnosis.workers import Cause
 
 RENDEZVOUS_TIMEOUT = "RendezvousTimeout"
 MEMBERSHIP_REASONS = {

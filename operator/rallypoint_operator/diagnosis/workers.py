@@ -1,29 +1,9 @@
 """What is known about a worker from outside: a pod's state, or a local node's under `rallypoint run`."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
+from rallypoint_contracts.status import Cause
 from rallypoint_operator.worker_env import node_name
-
-
-class Cause(StrEnum):
-    """Why a rank is missing, the most telling first."""
-
-    OOM_KILLED = "OOMKilled"
-    CRASHED = "Crashed"
-    DISRUPTED = "Disrupted"
-    UNSCHEDULABLE = "Unschedulable"
-    IMAGE_PULL = "ImagePull"
-    CANNOT_START = "CannotStart"
-    EXITED = "Exited"
-    STORE_UNREACHABLE = "StoreUnreachable"
-    HOOK_NOT_LOADED = "HookNotLoaded"
-    NO_SUCH_RANK = "NoSuchRank"
-    NO_POD = "NoPod"
-    NOT_SCHEDULED = "NotScheduled"
-    STARTING = "Starting"
-    NOT_IN_INIT = "NotInInit"
-
 
 DELETED = "deleted"
 """The last words of a pod that was deleted, but neither evicted nor preempted."""

@@ -6,6 +6,7 @@ import math
 import time
 from dataclasses import replace
 
+from rallypoint_contracts.status import FINISHED, Cause
 from rallypoint_operator import names
 from rallypoint_operator.children.store import StoreRequest
 from rallypoint_operator.control import stores
@@ -15,14 +16,13 @@ from rallypoint_operator.control.events import Events
 from rallypoint_operator.control.loops import RESYNC_SECONDS
 from rallypoint_operator.control.retries import Retries
 from rallypoint_operator.diagnosis import Event
-from rallypoint_operator.diagnosis.workers import Cause
 from rallypoint_operator.injection.decide import decide
 from rallypoint_operator.injection.placement import Owner, Refusal, is_labelled, place
 from rallypoint_operator.injection.record import record_body, recorded_owner, recorded_status
 from rallypoint_operator.injection.scene import Member, Scene, active_pods, store_in_use
 from rallypoint_operator.injection.workloads import READERS, Workload
 from rallypoint_operator.lifecycle.pacing import write_interval
-from rallypoint_operator.lifecycle.plan import FINISHED, IDLE_SECONDS, Plan
+from rallypoint_operator.lifecycle.plan import IDLE_SECONDS, Plan
 from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
 from rallypoint_operator.observed import GangKey
@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 class InjectionController:
     def __init__(self, cluster: Cluster, metrics: JobMetrics) -> None:
         self._cluster, self._metrics = cluster, metrics
-        self._gangs: dict[GangKey, _Reconciler] = {}
+        self._gangs: dict[GangKey, _InjectedReconciler] = {}
 
     def notice_pod(self, pod: Json, deleted: bool) -> None:
         if deleted or not is_labelled(pod):
@@ -54,10 +54,10 @@ class InjectionController:
         if owner := recorded_owner(record):
             self._reconciler(owner, record["metadata"]["namespace"]).notice_record(record, deleted)
 
-    def _reconciler(self, owner: Owner, namespace: str) -> "_Reconciler":
+    def _reconciler(self, owner: Owner, namespace: str) -> "_InjectedReconciler":
         gang = owner.gang(namespace)
         if gang.key not in self._gangs:
-            self._gangs[gang.key] = _Reconciler(self._cluster, owner, namespace)
+            self._gangs[gang.key] = _InjectedReconciler(self._cluster, owner, namespace)
         self._cluster.loops.start(gang.key, f"{namespace}/{gang.name}", lambda: self._reconcile(gang.key))
         return self._gangs[gang.key]
 
@@ -73,7 +73,7 @@ class InjectionController:
         return delay
 
 
-class _Reconciler:
+class _InjectedReconciler:
     """One gang. What it remembers only saves requests: all that matters is in the cluster."""
 
     def __init__(self, cluster: Cluster, owner: Owner, namespace: str) -> None:

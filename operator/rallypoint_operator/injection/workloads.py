@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from rallypoint_contracts.status import Phase
 from rallypoint_operator import names
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.injection import placement
 from rallypoint_operator.injection.placement import Owner, is_labelled
-from rallypoint_operator.lifecycle.plan import Phase
 from rallypoint_operator.names import Json
 
 _ENDINGS = {

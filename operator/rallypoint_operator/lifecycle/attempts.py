@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from rallypoint_contracts.status import Cause, Phase, RestartCause
 from rallypoint_operator import worker_env
 from rallypoint_operator.conditions import Condition
 from rallypoint_operator.diagnosis import STATUS_SCHEMA, Diagnosis, Event, Observation, diagnose
 from rallypoint_operator.diagnosis.failures import LOST_PEER
 from rallypoint_operator.diagnosis.text import counted, epoch, some, timestamp
-from rallypoint_operator.diagnosis.workers import Cause
 from rallypoint_operator.lifecycle import endings
-from rallypoint_operator.lifecycle.plan import Facts, Phase, Plan, RestartCause
+from rallypoint_operator.lifecycle.plan import Facts, Plan
 from rallypoint_operator.names import Json
 from rallypoint_operator.observed import Pod
 from rallypoint_operator.store_state import store_ready, store_tuned

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from rallypoint_contracts.status import FINISHED, Phase
 from rallypoint_operator.children.workers import queue_name, shard_count
 from rallypoint_operator.conditions import Condition
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import counted, epoch, timestamp
 from rallypoint_operator.lifecycle import attempts, endings
-from rallypoint_operator.lifecycle.plan import FINISHED, Facts, Phase, Plan
+from rallypoint_operator.lifecycle.plan import Facts, Plan
 from rallypoint_operator.store_state import store_ready
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from rallypoint_contracts.status import Phase
 from rallypoint_operator.conditions import Condition
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import epoch, timestamp
-from rallypoint_operator.lifecycle.plan import IDLE_SECONDS, Facts, Phase, Plan
+from rallypoint_operator.lifecycle.plan import IDLE_SECONDS, Facts, Plan
 from rallypoint_operator.names import Json
 from rallypoint_operator.observed import STOP_DEADLINE, Child, WorkerJob
 from rallypoint_operator.spec.model import MAX_INT32

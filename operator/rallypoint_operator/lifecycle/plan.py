@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from functools import cached_property
 from typing import Literal
 
+from rallypoint_contracts.status import Phase
 from rallypoint_operator.conditions import Condition, merged
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import timestamp
@@ -15,29 +15,6 @@ from rallypoint_operator.spec.validation import DistributedJob
 from rallypoint_operator.store_state import StoreReports
 
 IDLE_SECONDS = 300.0
-
-
-class Phase(StrEnum):
-    PENDING = "Pending"
-    RENDEZVOUS = "Rendezvous"
-    RUNNING = "Running"
-    RESTARTING = "Restarting"
-    SUSPENDED = "Suspended"
-    SUCCEEDED = "Succeeded"
-    FAILED = "Failed"
-
-
-FINISHED = (Phase.SUCCEEDED, Phase.FAILED)
-STOPPED = (*FINISHED, Phase.SUSPENDED)
-
-
-class RestartCause(StrEnum):
-    WORKER_FAILED = "WorkerFailed"
-    POD_LOST = "PodLost"
-    RENDEZVOUS_FAILED = "RendezvousFailed"
-    STORE_LOST = "StoreLost"
-    DISRUPTION = "Disruption"
-    """Preemption or eviction: the only cause that does not use up maxRestarts."""
 
 
 @dataclass(frozen=True)

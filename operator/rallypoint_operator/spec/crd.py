@@ -3,9 +3,9 @@
 import copy
 from collections.abc import Iterable
 
+from rallypoint_contracts.openapi import structural_schema
+from rallypoint_contracts.status import JobStatus
 from rallypoint_operator import names
-from rallypoint_operator.diagnosis import STATUS_SCHEMA
-from rallypoint_operator.lifecycle.plan import Phase, RestartCause
 from rallypoint_operator.names import Json
 from rallypoint_operator.spec import rules
 from rallypoint_operator.spec.model import MUTABLE_FIELDS
@@ -83,57 +83,8 @@ def _spec() -> Json:
     return spec
 
 
-def _field(kind: str, description: str, **more: object) -> Json:
-    return {"type": kind, "description": description, **more}
-
-
-def _time(description: str) -> Json:
-    return _field("string", description, format="date-time")
-
-
 def _status() -> Json:
-    condition = {
-        "type": "object",
-        "required": ["type", "status"],
-        "properties": {
-            "type": _field("string", "What the condition is about."),
-            "status": _field("string", "True, False or Unknown."),
-            "reason": _field("string", "The cause, in one word."),
-            "message": _field("string", "The cause, in a sentence."),
-            "lastTransitionTime": _time("When the status last changed."),
-        },
-    }
-    properties = {
-        "phase": _field("string", "The step that the job is at.", enum=[phase.value for phase in Phase]),
-        "reason": _field(
-            "string", "Why it is there, in one word, such as Queued, Rejected or DeadlineExceeded."
-        ),
-        "attempt": _field(
-            "integer", "The current attempt, from 0. Each restart and each resumption starts one."
-        ),
-        "restarts": _field("integer", "How many restarts have counted against maxRestarts."),
-        "restartsByCause": _field(
-            "object",
-            f"All restarts, by cause: {', '.join(RestartCause)}.",
-            additionalProperties={"type": "integer"},
-        ),
-        "shards": _field("integer", "The number of shards that the job uses while it runs."),
-        "startTime": _time("When the job started or last resumed. activeDeadlineSeconds counts from here."),
-        "launchTime": _time("When the current attempt's Jobs were created."),
-        "phaseTime": _time("When the phase last changed."),
-        "completionTime": _time("When the job succeeded or failed."),
-        "conditions": {
-            **_field(
-                "array",
-                "StoreReady, StoreTuned, HookActive, RendezvousComplete, Complete, Failed and Suspended.",
-                items=condition,
-            ),
-            "x-kubernetes-list-type": "map",
-            "x-kubernetes-list-map-keys": ["type"],
-        },
-        **STATUS_SCHEMA,
-    }
-    return _field("object", "What the operator has observed.", properties=properties)
+    return {"type": "object", "description": "What the operator has observed."} | structural_schema(JobStatus)
 
 
 def _columns() -> list[Json]:

@@ -1,0 +1,191 @@
+"""A gang's status: a DistributedJob's `.status`, or `status.json` in an injected workload's ConfigMap.
+
+The CRD's status schema is generated from these types, so the keys have Kubernetes' spelling. Its version is
+the CRD's. A field is absent while it has no value.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Required, TypedDict
+
+from rallypoint_contracts.openapi import Keywords
+
+STAGES = ("StoreReady", "Scheduled", "Started", "Joined", "Complete")
+ATTEMPTS_KEPT = 5
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RENDEZVOUS = "Rendezvous"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+FINISHED = (Phase.SUCCEEDED, Phase.FAILED)
+STOPPED = (*FINISHED, Phase.SUSPENDED)
+
+
+class RestartCause(StrEnum):
+    WORKER_FAILED = "WorkerFailed"
+    POD_LOST = "PodLost"
+    RENDEZVOUS_FAILED = "RendezvousFailed"
+    STORE_LOST = "StoreLost"
+    DISRUPTION = "Disruption"
+    """Preemption or eviction: the only cause that does not use up maxRestarts."""
+
+
+class Cause(StrEnum):
+    """Why a rank is missing, the most telling first."""
+
+    OOM_KILLED = "OOMKilled"
+    CRASHED = "Crashed"
+    DISRUPTED = "Disrupted"
+    UNSCHEDULABLE = "Unschedulable"
+    IMAGE_PULL = "ImagePull"
+    CANNOT_START = "CannotStart"
+    EXITED = "Exited"
+    STORE_UNREACHABLE = "StoreUnreachable"
+    HOOK_NOT_LOADED = "HookNotLoaded"
+    NO_SUCH_RANK = "NoSuchRank"
+    NO_POD = "NoPod"
+    NOT_SCHEDULED = "NotScheduled"
+    STARTING = "Starting"
+    NOT_IN_INIT = "NotInInit"
+
+
+def _is(description: str, **schema: object) -> Keywords:
+    return Keywords(description=description, **schema)
+
+
+def _time(description: str) -> Keywords:
+    return _is(description, format="date-time")
+
+
+_Pod = Annotated[str, _is("The pod's name.")]
+_Node = Annotated[str, _is("The Kubernetes node that it runs on.")]
+_Seconds = Annotated[float, _is("Seconds since the attempt began.")]
+_Sentence = Annotated[str, _is("The same in a sentence.")]
+
+
+class RankCounts(TypedDict, total=False):
+    joined: Annotated[
+        int, _is("Ranks that have joined. Absent where the job does not join through the hook.")
+    ]
+    expected: Required[Annotated[int, _is("The world size.")]]
+    missing: Annotated[str, _is("The ranks that have not joined, as ranges. A long list ends in '...'.")]
+
+
+class Whereabouts(TypedDict, total=False):
+    pod: Required[_Pod]
+    node: _Node
+
+
+class MissingGroup(TypedDict, total=False):
+    cause: Required[Annotated[str, _is(f"One of {', '.join(Cause)}.")]]
+    ranks: Required[Annotated[str, _is("The ranks, as ranges.")]]
+    rankCount: Required[Annotated[int, _is("How many ranks.")]]
+    podCount: Required[Annotated[int, _is("How many pods.")]]
+    pods: Annotated[list[Whereabouts], _is("The first few of those pods.")]
+    message: Required[_Sentence]
+
+
+class FindingSummary(TypedDict):
+    kind: Annotated[str, _is("What was found.")]
+    podCount: Annotated[int, _is("In how many pods.")]
+    message: Annotated[str, _is("Where, and the remedy.")]
+
+
+class WaitSummary(TypedDict):
+    key: Annotated[str, _is("The key.")]
+    since: Annotated[str, _is("When the first rank began to wait.")]
+    waiting: Annotated[str, _is("The ranks that wait, as ranges.")]
+    writer: Annotated[str, _is("Who should write the key.")]
+    message: _Sentence
+
+
+class FirstFailure(TypedDict, total=False):
+    attempt: Required[Annotated[int, _is("That attempt.")]]
+    time: Required[Annotated[str, _is("When it failed.")]]
+    reason: Required[Annotated[str, _is("The kind of failure.")]]
+    rank: Annotated[int, _is("The rank at fault, if known.")]
+    pod: _Pod
+    node: _Node
+    exitCode: Annotated[int, _is("The exit code of its container.")]
+    message: Required[_Sentence]
+
+
+class Latecomer(TypedDict):
+    pod: _Pod
+    seconds: _Seconds
+
+
+class PassedStage(TypedDict, total=False):
+    name: Required[Annotated[str, _is(f"One of {', '.join(STAGES)}.")]]
+    time: Required[Annotated[str, _is("When the last pod got there.")]]
+    seconds: Required[_Seconds]
+    slowest: Annotated[list[Latecomer], _is("The last pods to get there.")]
+
+
+class TimelineEntry(TypedDict, total=False):
+    attempt: Required[Annotated[int, _is("The attempt.")]]
+    began: Required[Annotated[str, _is("When it began.")]]
+    stages: Required[Annotated[list[PassedStage], _is("The stages that every pod has passed.")]]
+    failure: Annotated[str, _is("The attempt's first failure.")]
+    reported: Annotated[list[str], _is("The reasons of the Events already emitted.")]
+
+
+class DiagnosedStatus(TypedDict, total=False):
+    """The part that the diagnosis writes."""
+
+    ranks: Annotated[
+        RankCounts, _is("How many ranks have reached init. A waiting torchrun launcher counts for its ranks.")
+    ]
+    message: Annotated[str, _is("What the job is doing or waiting for.")]
+    missing: Annotated[list[MissingGroup], _is("The missing ranks, grouped by cause.")]
+    findings: Annotated[list[FindingSummary], _is("Trouble that the hook found before PyTorch met it.")]
+    waits: Annotated[list[WaitSummary], _is("The oldest long waits for a key in the store.")]
+    firstFailure: Annotated[FirstFailure, _is("What failed first in the latest attempt that failed.")]
+    timeline: Annotated[list[TimelineEntry], _is(f"The start-up of the last {ATTEMPTS_KEPT} attempts.")]
+
+
+class StatusCondition(TypedDict, total=False):
+    type: Required[Annotated[str, _is("What the condition is about.")]]
+    status: Required[Annotated[str, _is("True, False or Unknown.")]]
+    reason: Annotated[str, _is("The cause, in one word.")]
+    message: Annotated[str, _is("The cause, in a sentence.")]
+    lastTransitionTime: Annotated[str, _time("When the status last changed.")]
+
+
+class LifecycleStatus(TypedDict, total=False):
+    """The part that a policy of the reconciler writes."""
+
+    phase: Annotated[str, _is("The step that the job is at.", enum=[phase.value for phase in Phase])]
+    reason: Annotated[str, _is("Why it is there, in one word, such as Queued, Rejected or DeadlineExceeded.")]
+    attempt: Annotated[int, _is("The current attempt, from 0. Each restart and each resumption starts one.")]
+    restarts: Annotated[int, _is("How many restarts have counted against maxRestarts.")]
+    restartsByCause: Annotated[dict[str, int], _is(f"All restarts, by cause: {', '.join(RestartCause)}.")]
+    shards: Annotated[int, _is("The number of shards that the job uses while it runs.")]
+    startTime: Annotated[
+        str, _time("When the job started or last resumed. activeDeadlineSeconds counts from here.")
+    ]
+    launchTime: Annotated[str, _time("When the current attempt's Jobs were created.")]
+    phaseTime: Annotated[str, _time("When the phase last changed.")]
+    completionTime: Annotated[str, _time("When the job succeeded or failed.")]
+    conditions: Annotated[
+        list[Annotated[StatusCondition, Keywords(required=["type", "status"])]],
+        _is(
+            "StoreReady, StoreTuned, HookActive, RendezvousComplete, Complete, Failed and Suspended.",
+            **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+        ),
+    ]
+
+
+class JobStatus(LifecycleStatus, DiagnosedStatus):
+    """A DistributedJob's."""
+
+
+class InjectedStatus(JobStatus, total=False):
+    idleTime: Annotated[str, _time("Since when no pod has used the store.")]
+    group: Annotated[int, _is("Which of a LeaderWorkerSet's groups this is.")]
