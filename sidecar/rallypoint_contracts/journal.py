@@ -1,44 +1,38 @@
-"""What sidecars and the registrar tell each other, through journals.
+"""What gateways and the registrar tell each other, through journals. This is a stored format.
 
 An entry of EVENTS is the JSON list [sidecar id, event, ...]. An entry of a sidecar's verdict journal is a
-list of verdicts. Both are lists that begin with their kind. A ticket is a sidecar's number for one request.
+list of verdicts. Each event and verdict is a list of its kind and its fields. A ticket is a gateway's number
+for one request.
 
-    up        at, node, host
-    down      at
-    join      at, Call, members               each is [ticket, rank, family, pid]
-    attach    at, Attach
-    released  tickets                         their last TCP connection has closed
-    ended     at, how, detail, used, tickets  their process is gone; `how` is empty if that is no rank's death
-    used      space                           a rank of this sidecar has used the space
-    expired   ticket                          its timeout has passed: refuse it, and say who is missing
-    fact      at, node, kind, detail          "hook", "ipv4", "ipv6" or a roster.FindingKind
-    waits     Waits                           replaces this sidecar's earlier list
-
-    grant     space, tickets
-    refuse    message, tickets
-    call                                      asks for any entry, as a sign of life
-    drop      space
-    dismiss   message                         a newer sidecar has taken over the node
+The first release's registrar ignores an unknown kind, but dies of a further field. So while its shards may
+run, say something new with a new kind.
 """
 
-import json
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
+
+from msgspec import Struct
+
+from rallypoint_contracts import wire
 
 EVENTS = "events"
-Message: TypeAlias = list[Any]
 Function: TypeAlias = Literal["init_process_group", "init_rpc"]
+# Empty for the end of a process that is no rank's death. The others are those of roster.Death.
+How: TypeAlias = Literal["", "raised", "exited", "vanished"]
+OnUnreadable: TypeAlias = Callable[[wire.Unreadable], None]
+T = TypeVar("T")
 
 
 def verdict_journal(sidecar: str) -> str:
     return f"verdicts/{sidecar}"
 
 
-def encode(messages: list[Any]) -> bytes:
-    return json.dumps(messages, separators=(",", ":")).encode()
+class _Listed(Struct, array_like=True, frozen=True, gc=False):
+    pass
 
 
-class Call(NamedTuple):
-    """What the ranks of one `join` event have in common."""
+class Call(_Listed, frozen=True):
+    """What the ranks of one join have in common."""
 
     node: str
     launch: str  # the launchers' space, if a captured launcher started the process
@@ -49,14 +43,21 @@ class Call(NamedTuple):
     world: int
 
 
-class Attach(NamedTuple):
+class Joiner(_Listed, frozen=True):
+    ticket: int
+    rank: int
+    family: str  # shared by a member and its descendants
+    pid: int
+
+
+class Attach(_Listed, frozen=True):
     ticket: int
     node: str
     launch: str
     scope: str
     port: int
     standing: bool
-    family: str  # shared by a member and its descendants
+    family: str
     pid: int
     host: bool  # on stock PyTorch, it would run the server
     workers: int  # the world size of a store that waits for workers, or 0
@@ -64,8 +65,158 @@ class Attach(NamedTuple):
     node_rank: int | None  # of a static launcher
 
 
-class ReportedWait(NamedTuple):
+class ReportedWait(_Listed, frozen=True):
     key: str
     since: float
     ranks: list[int]
     nodes: list[str]
+
+
+# Events
+
+
+class Up(_Listed, frozen=True, tag="up"):
+    at: float
+    node: str
+    host: str
+
+
+class Speaks(_Listed, frozen=True, tag="speaks"):
+    """Follows Up. A registrar that cannot read this version dismisses the sidecar."""
+
+    version: int
+
+
+class Down(_Listed, frozen=True, tag="down"):
+    at: float
+
+
+class Joining(_Listed, frozen=True, tag="join"):
+    at: float
+    call: Call
+    joiners: list[Joiner]
+
+
+class Attaching(_Listed, frozen=True, tag="attach"):
+    at: float
+    attach: Attach
+
+
+class Released(_Listed, frozen=True, tag="released"):
+    """Their last TCP connection has closed."""
+
+    tickets: list[int]
+
+
+class Ended(_Listed, frozen=True, tag="ended"):
+    """Their process is gone."""
+
+    at: float
+    how: How
+    detail: str
+    used: bool
+    tickets: list[int]
+
+
+class Used(_Listed, frozen=True, tag="used"):
+    """A rank of this sidecar has used the space."""
+
+    space: str
+
+
+class Expired(_Listed, frozen=True, tag="expired"):
+    """Its timeout has passed: refuse it, and say who is missing."""
+
+    ticket: int
+
+
+class Fact(_Listed, frozen=True, tag="fact"):
+    at: float
+    node: str
+    kind: str  # "hook", "ipv4", "ipv6" or a roster.FindingKind
+    detail: str
+
+
+class Waiting(_Listed, frozen=True, tag="waits"):
+    """Replaces this sidecar's earlier list."""
+
+    waits: list[ReportedWait]
+
+
+# Verdicts
+
+
+class Grant(_Listed, frozen=True, tag="grant"):
+    space: str
+    tickets: list[int]
+
+
+class Refuse(_Listed, frozen=True, tag="refuse"):
+    message: str
+    tickets: list[int]
+
+
+class Summon(_Listed, frozen=True, tag="call"):
+    """Asks for any entry, as a sign of life."""
+
+
+class Drop(_Listed, frozen=True, tag="drop"):
+    space: str
+
+
+class Dismiss(_Listed, frozen=True, tag="dismiss"):
+    """This sidecar gets no more stores."""
+
+    message: str
+
+
+JournalEvent: TypeAlias = (
+    Up | Speaks | Down | Joining | Attaching | Released | Ended | Used | Expired | Fact | Waiting
+)
+JournalVerdict: TypeAlias = Grant | Refuse | Summon | Drop | Dismiss
+Entry: TypeAlias = tuple[str, list[JournalEvent]]
+"""The sender's id, and its events."""
+
+_EVENTS = {kind.__struct_config__.tag: kind for kind in get_args(JournalEvent)}
+_VERDICTS = {kind.__struct_config__.tag: kind for kind in get_args(JournalVerdict)}
+
+
+def encode_entry(sender: str, events: Iterable[JournalEvent]) -> bytes:
+    return wire.encode([sender, *events])
+
+
+def read_entry(data: bytes, skipped: OnUnreadable) -> Entry:
+    """What cannot be read is left out. The entry itself is kept, since its position counts."""
+    match _items(data, skipped):
+        case [str(sender), *events]:
+            return sender, _readable(events, _EVENTS, skipped)
+        case [*_]:
+            skipped(wire.Unreadable("a journal entry is unreadable: it names no sender"))
+    return "", []
+
+
+def read_verdicts(data: bytes, skipped: OnUnreadable) -> list[JournalVerdict]:
+    return _readable(_items(data, skipped) or [], _VERDICTS, skipped)
+
+
+def _items(data: bytes, skipped: OnUnreadable) -> list[Any] | None:
+    try:
+        return wire.convert(wire.parse(data, "a journal entry"), list, "a journal entry")
+    except wire.Unreadable as error:
+        skipped(error)
+        return None
+
+
+def _readable(items: list[Any], kinds: dict[Any, type[T]], skipped: OnUnreadable) -> list[T]:
+    """Each kind is looked up here, since msgspec would analyse a union anew for each item."""
+    read = []
+    for item in items:
+        match item:
+            case [str(tag), *_] if tag in kinds:
+                try:
+                    read.append(wire.convert(item, kinds[tag], f"a journal's {tag!r}"))
+                except wire.Unreadable as error:
+                    skipped(error)
+            case _:
+                skipped(wire.Unreadable(f"a journal's item is of no known kind: {item!r:.80}"))
+    return read

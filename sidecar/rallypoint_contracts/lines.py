@@ -1,65 +1,127 @@
-"""Reads what the hook says: one JSON object a line. Nothing unchecked may reach the registrar's log."""
+"""What the hook and the gateway say on their Unix socket: one JSON object a line.
 
-import json
-from typing import Any, TypeVar, cast, get_args
+The hook may import nothing, so it spells these by hand, and a test holds it to them. Nothing unchecked may
+reach the registrar's journal.
+"""
 
-from rallypoint_contracts.journal import Attach, Call, Function
+from typing import TypeAlias, get_args
+
+from msgspec import Struct
+
+from rallypoint_contracts import wire
+from rallypoint_contracts.journal import Function
 from rallypoint_contracts.roster import FindingKind
 
 MAX_LINE = 1 << 16
 MAX_WORLD = 1 << 20
 MAX_TEXT = 500
 _FACTS = ("hook", "ipv4", "ipv6", *get_args(FindingKind))
-T = TypeVar("T", str, int, bool)
 
 
-class Line:
-    """Every reader raises ValueError, with a message for the user."""
+class _Said(Struct, tag_field="op", kw_only=True):
+    version: int = 1
+    process: str = ""  # a token, needed on the first line of a connection that shows a process's life
+    family: str = ""  # the token of the member that it descends from
+    pid: int = 0
+    node: str = ""
 
-    def __init__(self, line: bytes) -> None:
-        self._fields: Any = json.loads(line)
-        if not isinstance(self._fields, dict):
-            raise ValueError("a request must be a JSON object")
 
-    def text(self, name: str, default: str | None = "") -> str:
-        return self._read(name, str, default)[:MAX_TEXT]
+class _StoreLine(_Said, kw_only=True):
+    port: int
+    launch: str = ""
+    scope: str = ""
+    standing: bool = False
 
-    def number(self, name: str, default: int | None = 0) -> int:
-        return self._read(name, int, default)
+    @property
+    def place(self) -> tuple[str, str, int, bool]:
+        return self.launch, self.scope, self.port, self.standing and bool(self.launch)
 
-    def flag(self, name: str) -> bool:
-        return self._read(name, bool, False)
 
-    def choice(self, name: str, choices: tuple[str, ...]) -> str:
-        if (value := self.text(name, None)) not in choices:
-            raise ValueError(f"{name} must be one of {', '.join(choices)}")
-        return value
+class JoinLine(_StoreLine, tag="join", kw_only=True):
+    function: Function
+    rank: int
+    world: int
 
-    def fact(self) -> tuple[str, str]:
-        return self.choice("kind", _FACTS), self.text("detail")
+    def __post_init__(self) -> None:
+        _check_size(self.world)
 
-    def call(self, node: str) -> Call:
-        function = cast(Function, self.choice("function", get_args(Function)))
-        return Call(node, *self._place(), function, self._size("world", None))
 
-    def attach(self, ticket: int, node: str, family: str, pid: int) -> Attach:
-        node_rank = None if self._fields.get("node_rank") is None else self.number("node_rank")
-        sizes = self._size("workers", 0), self._size("launchers", 0)
-        if node_rank is not None and not sizes[1]:
+class AttachLine(_StoreLine, tag="attach", kw_only=True):
+    host: bool = False
+    workers: int = 0
+    launchers: int = 0
+    node_rank: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_size(max(self.workers, self.launchers))
+        if self.node_rank is not None and not self.launchers:
             raise ValueError("only a launcher has a node_rank")
-        return Attach(ticket, node, *self._place(), family, pid, self.flag("host"), *sizes, node_rank)
 
-    def _place(self) -> tuple[str, str, int, bool]:
-        launch = self.text("launch")
-        return launch, self.text("scope"), self.number("port", None), self.flag("standing") and bool(launch)
 
-    def _size(self, name: str, default: int | None) -> int:
-        if (size := self.number(name, default)) > MAX_WORLD:
-            raise ValueError(f"a world size of {size} is above the limit of {MAX_WORLD}")
-        return size
+class ExpiredLine(_Said, tag="expired"):
+    """The timeout of this connection's request has passed."""
 
-    def _read(self, name: str, kind: type[T], default: T | None) -> T:
-        value = self._fields.get(name, default)
-        if type(value) is not kind:
-            raise ValueError(f"{name} must be of type {kind.__name__}")
-        return value
+
+class WithdrawLine(_Said, tag="withdraw"):
+    """This connection's request is no longer wanted."""
+
+
+class HelloLine(_Said, tag="hello"):
+    """Opens the connection that stays open for as long as the process lives."""
+
+
+class ExitLine(_Said, tag="exit"):
+    detail: str = ""  # the uncaught exception, if any
+
+
+class FactLine(_Said, tag="fact", kw_only=True):
+    kind: str
+    detail: str = ""
+
+    def __post_init__(self) -> None:
+        if self.kind not in _FACTS:
+            raise ValueError(f"kind must be one of {', '.join(_FACTS)}")
+
+
+class LogLine(_Said, tag="log"):
+    detail: str = ""
+
+
+class PortReply(Struct):
+    port: int
+    space: str
+
+
+class ErrorReply(Struct):
+    error: str
+
+
+Line: TypeAlias = (
+    JoinLine | AttachLine | ExpiredLine | WithdrawLine | HelloLine | ExitLine | FactLine | LogLine
+)
+Reply: TypeAlias = PortReply | ErrorReply
+_KINDS: dict[str, type[Line]] = {kind.__struct_config__.tag: kind for kind in get_args(Line)}
+
+
+def read_line(data: bytes) -> Line:
+    """Texts are cut to MAX_TEXT. Raises wire.Unreadable."""
+    fields = wire.parse(data, "the line")
+    if not isinstance(fields, dict):
+        raise wire.Unreadable("a request must be a JSON object")
+    if isinstance(version := fields.get("version"), int) and (
+        why := wire.version_problem("the hook", version)
+    ):
+        raise wire.Unreadable(why)
+    if (kind := _KINDS.get(str(fields.get("op")))) is None:
+        raise wire.Unreadable(f"op must be one of {', '.join(_KINDS)}")
+    cut = {name: value[:MAX_TEXT] if isinstance(value, str) else value for name, value in fields.items()}
+    return wire.convert(cut, kind, "the line")
+
+
+def encode_reply(reply: Reply) -> bytes:
+    return wire.encode(reply) + b"\n"
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_WORLD:
+        raise ValueError(f"a world size of {size} is above the limit of {MAX_WORLD}")

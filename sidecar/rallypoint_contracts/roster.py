@@ -96,7 +96,7 @@ class Finding(TypedDict):
     The first three kinds are listed only once the job is known to span several hosts.
     """
 
-    kind: FindingKind
+    kind: str  # a FindingKind, of this release or of a later one
     detail: str
     nodes: NodeSet
 

@@ -1,6 +1,6 @@
 """The rules for every store that is not made for an init: launchers, direct clients, dynamic RPC."""
 
-from rallypoint_contracts.journal import Attach
+from rallypoint_contracts.journal import Attach, Refuse
 from rallypoint_registrar import refusals
 from rallypoint_registrar.census import Census
 from rallypoint_registrar.spaces import Spaces
@@ -14,7 +14,7 @@ class Attaches:
     def arrive(self, sidecar: Sidecar, at: float, attach: Attach) -> None:
         group = self._group(attach)
         if group is None:
-            self._spaces.verdicts[sidecar.id].append(["refuse", refusals.LAUNCH_CLOSED, [attach.ticket]])
+            self._spaces.verdicts[sidecar.id].append(Refuse(refusals.LAUNCH_CLOSED, [attach.ticket]))
             return
         ticket = Ticket(
             attach.ticket, sidecar, group, attach.node, at, attach.family, attach.pid, attach=attach

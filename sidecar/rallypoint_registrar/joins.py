@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rallypoint_contracts.journal import Call
+from rallypoint_contracts.journal import Call, Joiner, Refuse
 from rallypoint_registrar import refusals
 from rallypoint_registrar.attaches import Attaches
 from rallypoint_registrar.census import Census
@@ -23,20 +23,17 @@ class Joins:
     def __init__(self, spaces: Spaces, attaches: Attaches, census: Census) -> None:
         self._spaces, self._attaches, self._census = spaces, attaches, census
 
-    def arrive(
-        self, sidecar: Sidecar, at: float, call: Call, members: Sequence[tuple[int, int, str, int]]
-    ) -> None:
-        """Each member is a ticket's number, a rank, a family and a pid."""
+    def arrive(self, sidecar: Sidecar, at: float, call: Call, joiners: Sequence[Joiner]) -> None:
         group = self._spaces.group(GroupKey(call.launch, call.scope, call.port), call.standing)
         if group is None:
-            refused = [member[0] for member in members]
-            self._spaces.verdicts[sidecar.id].append(["refuse", refusals.LAUNCH_CLOSED, refused])
+            refused = [joiner.ticket for joiner in joiners]
+            self._spaces.verdicts[sidecar.id].append(Refuse(refusals.LAUNCH_CLOSED, refused))
             return
         self._census.arrived(at)
         node, function, world = call.node, call.function, call.world
-        for number, rank, family, pid in members:
-            pending = group.pending.get(function)
-            ticket = Ticket(number, sidecar, group, node, at, family, pid, rank)
+        for joiner in joiners:
+            pending, rank = group.pending.get(function), joiner.rank
+            ticket = Ticket(joiner.ticket, sidecar, group, node, at, joiner.family, joiner.pid, rank)
             # Nearly every rank of a large job is neither the first, the last, the host, nor in any dispute.
             if (
                 pending is not None

@@ -6,7 +6,8 @@ registrar that replays the log repeats what its predecessor said, and sidecars i
 
 from collections.abc import Iterable
 
-from rallypoint_contracts.journal import Attach, Call, Message, ReportedWait
+from rallypoint_contracts import journal, wire
+from rallypoint_contracts.journal import Dismiss, Drop, Entry, JournalEvent, JournalVerdict
 from rallypoint_contracts.roster import Roster
 from rallypoint_registrar import refusals
 from rallypoint_registrar.attaches import Attaches
@@ -31,15 +32,15 @@ class Registrar:
     def sidecar_count(self) -> int:
         return len(self._sidecars)
 
-    def apply(self, entries: Iterable[Message]) -> dict[str, list[Message]]:
+    def apply(self, entries: Iterable[Entry]) -> dict[str, list[JournalVerdict]]:
         """The verdicts that these entries bring, for each sidecar that is still there."""
-        for sender, *events in entries:
+        for sender, events in entries:
             self._position += 1
             self._apply_entry(sender, events)
         verdicts = {
             sender: told
             for sender, told in self._spaces.verdicts.items()
-            if sender in self._sidecars or told[-1][0] == "dismiss"
+            if sender in self._sidecars or isinstance(told[-1], Dismiss)
         }
         self._spaces.verdicts.clear()
         return verdicts
@@ -47,50 +48,63 @@ class Registrar:
     def roster(self) -> Roster:
         return self._census.as_roster(self._generation, self._spaces.groups.values())
 
-    def _apply_entry(self, sender: str, events: list[Message]) -> None:
-        if events and events[0][0] == "up":
-            self._start(sender, *events.pop(0)[1:])
+    def _apply_entry(self, sender: str, events: list[JournalEvent]) -> None:
+        if events and isinstance(events[0], journal.Up):
+            self._start(sender, events[0])
         sidecar = self._sidecars.get(sender)
         if sidecar is None:
             return
         sidecar.heard = self._position
         for event in events:
-            self._apply_event(sidecar, event)
+            if sender in self._sidecars:
+                self._apply_event(sidecar, event)
         self._recall(sidecar)
         if self._spaces.unused and sender in self._sidecars:
-            self._spaces.verdicts[sender] += [["drop", name] for name in self._spaces.unused]
+            self._spaces.verdicts[sender] += [Drop(name) for name in self._spaces.unused]
             self._spaces.unused.clear()
 
-    def _apply_event(self, sidecar: Sidecar, event: Message) -> None:
+    def _apply_event(self, sidecar: Sidecar, event: JournalEvent) -> None:
         match event:
-            case ["join", at, call, members]:
-                self._joins.arrive(sidecar, at, Call(*call), members)
-            case ["attach", at, attach]:
+            case journal.Joining(at, call, joiners):
+                self._joins.arrive(sidecar, at, call, joiners)
+            case journal.Attaching(at, attach):
                 self._census.now = at
-                self._attaches.arrive(sidecar, at, Attach(*attach))
-            case ["used", space]:
+                self._attaches.arrive(sidecar, at, attach)
+            case journal.Used(space):
                 sidecar.used_spaces.add(space)
-            case ["released", numbers]:
+            case journal.Released(numbers):
                 self._revisit(self._release(ticket) for ticket in _known(sidecar, numbers))
-            case ["ended", at, how, detail, used, numbers]:
+            case journal.Ended(at, how, detail, used, numbers):
                 tickets = _known(sidecar, numbers)
                 self._census.died(tickets, at, how, detail)
                 self._revisit(self._end(ticket, used) for ticket in tickets)
-            case ["expired", number]:
+            case journal.Expired(number):
                 self._revisit(self._expire(ticket) for ticket in _known(sidecar, [number]))
-            case ["fact", at, node, kind, detail]:
+            case _:
+                self._apply_news(sidecar, event)
+
+    def _apply_news(self, sidecar: Sidecar, event: JournalEvent) -> None:
+        """What a sidecar says of itself, as against its tickets."""
+        match event:
+            case journal.Fact(at, node, kind, detail):
                 self._census.learn(node, kind, detail, at)
-            case ["waits", waits]:
-                self._census.waits[sidecar.node] = [ReportedWait(*wait) for wait in waits]
-            case ["down", at]:
+            case journal.Waiting(waits):
+                self._census.waits[sidecar.node] = waits
+            case journal.Speaks(version) if problem := wire.version_problem("this sidecar", version):
+                self._dismiss(sidecar, self._census.now, f"the registrar refuses: {problem}")
+            case journal.Down(at):
                 self._stop(sidecar, at)
 
-    def _start(self, sender: str, at: float, node: str, host: str) -> None:
-        if earlier := self._by_node.get(node):
-            self._stop(earlier, at)
-            self._spaces.verdicts[earlier.id].append(["dismiss", refusals.DISMISSED])
-        self._sidecars[sender] = self._by_node[node] = Sidecar(sender, node, self._position, self._position)
-        self._census.sidecar_started(node, host, at)
+    def _start(self, sender: str, up: journal.Up) -> None:
+        if earlier := self._by_node.get(up.node):
+            self._dismiss(earlier, up.at, refusals.DISMISSED)
+        sidecar = Sidecar(sender, up.node, self._position, self._position)
+        self._sidecars[sender] = self._by_node[up.node] = sidecar
+        self._census.sidecar_started(up.node, up.host, up.at)
+
+    def _dismiss(self, sidecar: Sidecar, at: float, message: str) -> None:
+        self._stop(sidecar, at)
+        self._spaces.verdicts[sidecar.id].append(Dismiss(message))
 
     def _stop(self, sidecar: Sidecar, at: float) -> None:
         del self._sidecars[sidecar.id], self._by_node[sidecar.node]

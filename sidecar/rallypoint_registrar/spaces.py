@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from rallypoint_contracts.journal import Message
+from rallypoint_contracts.journal import Grant, JournalVerdict, Refuse, Summon
 from rallypoint_registrar import refusals
 from rallypoint_registrar.state import Group, GroupKey, OpenLaunch, Sidecar, Space, Ticket
 
@@ -12,7 +12,7 @@ class Spaces:
     def __init__(self) -> None:
         self.groups: dict[GroupKey, Group] = {}
         self.launches: dict[str, OpenLaunch] = {}
-        self.verdicts: dict[str, list[Message]] = defaultdict(list)
+        self.verdicts: dict[str, list[JournalVerdict]] = defaultdict(list)
         self.unused: list[str] = []
         self._opened = 0
 
@@ -59,10 +59,10 @@ class Spaces:
             space.tickets.add(ticket)
             by_sidecar[ticket.sidecar].append(ticket.id)
         for sidecar, ids in by_sidecar.items():
-            self.verdicts[sidecar.id].append(["grant", space.name, ids])
+            self.verdicts[sidecar.id].append(Grant(space.name, ids))
 
     def refuse(self, ticket: Ticket, message: str) -> None:
-        self.verdicts[ticket.sidecar.id].append(["refuse", message, [ticket.id]])
+        self.verdicts[ticket.sidecar.id].append(Refuse(message, [ticket.id]))
         self.withdraw(ticket)
 
     def withdraw(self, ticket: Ticket) -> None:
@@ -99,7 +99,7 @@ class Spaces:
         if witness.heard >= asker.since:
             return True
         if not witness.callers:
-            self.verdicts[witness.id].append(["call"])
+            self.verdicts[witness.id].append(Summon())
         witness.callers[group] = None
         return False
 

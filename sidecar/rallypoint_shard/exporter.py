@@ -5,6 +5,8 @@ from pathlib import Path
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from rallypoint_engines.activity import Activity
+
 PREFIX = "rallypoint_shard_"
 
 
@@ -30,6 +32,12 @@ def host_metrics(up: bool, backlog: int, overflows: int, lost: bool) -> Iterator
         PREFIX + "listen_overflows", "Connections that found the queue full.", overflows
     )
     yield GaugeMetricFamily(PREFIX + "data_lost", "Whether the current attempt's data here is gone.", lost)
+
+
+def registrar_metrics(activity: Activity) -> Iterator[Metric]:
+    yield CounterMetricFamily(
+        PREFIX + "unreadable_entries", "Events that the registrar skipped.", activity.unreadable_entries
+    )
 
 
 def valkey_metrics(info: Mapping[str, str], own_connections: int, keys: int) -> Iterator[Metric]:

@@ -82,7 +82,7 @@ class Monitor:
         self._registrar_activity = Activity()
         engine = ShardedEngine([self._settings.local_address], links, self._registrar_activity, shard_count)
         try:
-            self._registrar = RegistrarService(engine, generation)
+            self._registrar = RegistrarService(engine, generation, self._registrar_activity)
             await self._registrar.run()
         except BackendError as error:
             log.warning("the registrar of attempt %d stops: %s", generation, error)
@@ -119,7 +119,8 @@ class Monitor:
             from_valkey = []
         overflows = exporter.listen_overflows() - self._overflows_at_start
         lost = b"lost" in self._generation
-        return [*exporter.host_metrics(bool(from_valkey), self._backlog, overflows, lost), *from_valkey]
+        own = exporter.host_metrics(bool(from_valkey), self._backlog, overflows, lost)
+        return [*own, *exporter.registrar_metrics(self._registrar_activity), *from_valkey]
 
     async def _valkey_metrics(self, connection: RespConnection) -> list[Metric]:
         keys = await connection.call(b"EVAL_RO", _COUNT_KEYS, 0, layout.ROOT + b"*/space/*/keys")

@@ -59,7 +59,7 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
                 open_gateway(engine, server, settings.hook_dir, settings.node, settings.links.outage_timeout)
             )
             if not settings.shards:
-                registrar = RegistrarService(engine, settings.links.generation)
+                registrar = RegistrarService(engine, settings.links.generation, activity)
                 documents["/roster"] = registrar.roster
                 forever = asyncio.create_task(registrar.run())
         stack.push_async_callback(server.drain)

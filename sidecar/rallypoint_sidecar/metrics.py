@@ -47,3 +47,6 @@ def sidecar_metrics(activity: Activity, shards: int) -> Iterator[Metric]:
     yield CounterMetricFamily(
         PREFIX + "shard_reconnects", "Links that broke and came back.", activity.reconnects
     )
+    yield CounterMetricFamily(
+        PREFIX + "unreadable_entries", "Journal items that were skipped.", activity.unreadable_entries
+    )

@@ -8,12 +8,18 @@ from dataclasses import dataclass
 
 import pytest
 
-from rallypoint_contracts import roster
-from rallypoint_contracts.journal import Attach, Call
+from rallypoint_contracts import roster, wire
+from rallypoint_contracts.journal import Attach, Call, read_entry
 from rallypoint_contracts.ranges import node_names, node_set, numbers_in, rank_set
 from rallypoint_registrar.registrar import Registrar
 
 GROUP, RPC = "init_process_group", "init_rpc"
+
+
+def apply(registrar, entries):
+    """Takes and gives messages in the form in which they are stored, so that the tests pin that too."""
+    told = registrar.apply(read_entry(wire.encode(entry), pytest.fail) for entry in entries)
+    return json.loads(wire.encode(told))
 
 
 @dataclass(eq=False)
@@ -44,8 +50,8 @@ class World:
             self.start_sidecar(node)
 
     def send(self, sidecar, *events):
-        self.log.append(json.dumps([sidecar, *events]))
-        verdicts = self.registrar.apply([json.loads(self.log[-1])])
+        self.log.append([sidecar, *events])
+        verdicts = apply(self.registrar, self.log[-1:])
         granted = [request for told in verdicts.items() for request in self._hear(*told)]
         for request in granted:
             self._check_grant(request)
@@ -194,7 +200,7 @@ def test_random_jobs_keep_the_promises(seeds):
 
         replayed, successor, entries = defaultdict(list), Registrar(0), iter(world.log)
         while batch := list(itertools.islice(entries, chance.randint(1, 60))):
-            for sidecar, told in successor.apply(map(json.loads, batch)).items():
+            for sidecar, told in apply(successor, batch).items():
                 replayed[sidecar] += told
         assert all(replayed[sidecar] == world.heard[sidecar] for sidecar in world.sidecars.values()), seed
         assert successor.roster() == world.registrar.roster(), seed
@@ -263,8 +269,8 @@ def test_a_seal_costs_one_verdict_for_each_sidecar():
         for node in range(128)
         for members in [[[local, node * 8 + local, "family", 1] for local in range(8)]]
     ]
-    assert registrar.apply(entries[:-1]) == {}
-    assert [len(told) for told in registrar.apply(entries[-1:]).values()] == [1] * 128
+    assert apply(registrar, entries[:-1]) == {}
+    assert [len(told) for told in apply(registrar, entries[-1:]).values()] == [1] * 128
 
 
 def test_the_roster_of_a_huge_and_patchy_job_stays_small_and_counts_exactly():
@@ -277,7 +283,7 @@ def test_the_roster_of_a_huge_and_patchy_job_stays_small_and_counts_exactly():
         ]
         join = ["join", node, Call(name, "", "", 1, False, GROUP, world), members]
         waits = ["waits", [[f"{node % 50}{text}", node, [node], [name]]]]
-        registrar.apply([[name, ["up", node, name, name], *facts, join, waits]])
+        apply(registrar, [[name, ["up", node, name, name], *facts, join, waits]])
     found = registrar.roster()
     assert len(json.dumps(found)) < roster.MAX_BYTES / 2
     join = found["joins"][0]

@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
-from rallypoint_contracts import journal as messages
+from rallypoint_contracts.journal import EVENTS, JournalEvent, encode_entry
 from rallypoint_engines.interface import Engine
 
 LINGER = 0.003
@@ -21,22 +21,23 @@ def linger_for(world: int) -> float:
 class Outbox:
     def __init__(self, engine: Engine, sidecar: str) -> None:
         self._engine, self._sidecar = engine, sidecar
-        self._events: list[messages.Message] = []
+        self._events: list[JournalEvent] = []
         self._lists: dict[Hashable, list[Any]] = {}
         self._timer: asyncio.Handle | None = None
         self._due = 0.0
         self._closed = False
 
-    def send(self, event: messages.Message, linger: float = LINGER) -> None:
+    def send(self, event: JournalEvent, linger: float = LINGER) -> None:
         self._events.append(event)
         self._flush_within(linger)
 
-    def send_item(self, key: Hashable, head: Sequence[Any], item: Any, linger: float) -> None:
-        """Add to the list that ends the unsent event with this key, which so moves ahead of later events."""
-        if key not in self._lists:
-            self._lists[key] = []
-            self._events.append([*head, self._lists[key]])
-        self._lists[key].append(item)
+    def send_merged(self, key: Hashable, event: JournalEvent, items: list[Any], linger: float) -> None:
+        """`items` is the event's own list. It joins that of an unsent event with this key, if any."""
+        if key in self._lists:
+            self._lists[key] += items
+        else:
+            self._lists[key] = items
+            self._events.append(event)
         self._flush_within(linger)
 
     def keep_order(self) -> None:
@@ -47,10 +48,10 @@ class Outbox:
         if self._timer is not None:
             self._timer.cancel()
         if not self._closed:
-            self._engine.append(messages.EVENTS, messages.encode([self._sidecar, *self._events]))
+            self._engine.append(EVENTS, encode_entry(self._sidecar, self._events))
         self._events, self._lists, self._timer = [], {}, None
 
-    def close(self, last: messages.Message) -> None:
+    def close(self, last: JournalEvent) -> None:
         self._events.append(last)
         self.flush()
         self._closed = True

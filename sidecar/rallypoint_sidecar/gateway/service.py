@@ -5,18 +5,16 @@ Each connection carries JSON lines, and at most one request. A process ends when
 
 import asyncio
 import contextlib
-import json
 import logging
 import secrets
 import socket
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from rallypoint_common.errors import RequestError, SetupError
-from rallypoint_contracts import journal as messages
-from rallypoint_contracts.lines import MAX_LINE, Line
+from rallypoint_contracts import journal, lines, wire
 from rallypoint_engines.interface import Engine
 from rallypoint_hook import names
 from rallypoint_sidecar.gateway.delivery import deliver
@@ -26,7 +24,6 @@ from rallypoint_sidecar.gateway.tickets import LocalTicket, Process, Tickets
 from rallypoint_sidecar.tcpstore.server import StoreServer
 
 log = logging.getLogger(__name__)
-_OPERATIONS = ("join", "attach", "expired", "withdraw", "hello", "exit", "fact", "log")
 _WATCH_INTERVAL = 1.0
 _FACT_LINGER = 0.25
 
@@ -36,6 +33,7 @@ class Gateway:
         self.id = secrets.token_hex(6)
         self.node = node or f"unnamed-{self.id}"
         self.engine = engine
+        self._activity = server.activity
         self.outbox = Outbox(engine, self.id)
         self.tickets = Tickets(server, self.outbox)
         self.processes: dict[str, Process] = {}
@@ -46,13 +44,13 @@ class Gateway:
     def learn(self, node: str, kind: str, detail: str) -> None:
         if (node, kind) not in self._facts:
             self._facts.add((node, kind))
-            self.outbox.send(["fact", time.time(), node, kind, detail], _FACT_LINGER)
+            self.outbox.send(journal.Fact(time.time(), node, kind, detail), _FACT_LINGER)
 
     async def follow_verdicts(self) -> None:
         try:
-            async for entries in self.engine.follow(messages.verdict_journal(self.id)):
+            async for entries in self.engine.follow(journal.verdict_journal(self.id)):
                 for entry in entries:
-                    for verdict in json.loads(entry):
+                    for verdict in journal.read_verdicts(entry, self._activity.record_unreadable):
                         await self._obey(verdict)
         except RequestError as error:
             self._break(f"the store cannot serve this job any more: {error}")
@@ -69,7 +67,7 @@ class Gateway:
 
     async def watch_waits(self) -> None:
         long_waits = LongWaits()
-        reported: list[messages.ReportedWait] = []
+        reported: list[journal.ReportedWait] = []
         while True:
             if not (self.tickets.held or self.tickets.granted or reported):
                 self.tickets.busy.clear()
@@ -77,23 +75,23 @@ class Gateway:
             found = await long_waits.find(list(self.tickets.granted.values()))
             if found != reported:
                 reported = found
-                self.outbox.send(["waits", found])
+                self.outbox.send(journal.Waiting(found))
 
     async def _tick(self) -> None:
         await self.tickets.busy.wait()
         await asyncio.sleep(_WATCH_INTERVAL)
 
-    async def _obey(self, verdict: messages.Message) -> None:
+    async def _obey(self, verdict: journal.JournalVerdict) -> None:
         match verdict:
-            case ["grant", space, numbers]:
+            case journal.Grant(space, numbers):
                 await self.tickets.grant(space, numbers)
-            case ["refuse", message, numbers]:
+            case journal.Refuse(message, numbers):
                 self.tickets.refuse(message, numbers)
-            case ["call"]:
+            case journal.Summon():
                 self.outbox.flush()
-            case ["drop", space]:
+            case journal.Drop(space):
                 self.engine.drop_space(space)
-            case ["dismiss", message]:
+            case journal.Dismiss(message):
                 self._break(message)
 
     def _break(self, message: str) -> None:
@@ -116,14 +114,14 @@ class HookConnection(asyncio.Protocol):
         self._gateway.connections.add(self)
 
     def data_received(self, data: bytes) -> None:
-        *lines, self._unread = (self._unread + data).split(b"\n")
+        *whole, self._unread = (self._unread + data).split(b"\n")
         try:
-            for line in lines:
-                self._handle(Line(line))
-            if len(self._unread) > MAX_LINE:
-                raise ValueError(f"a request is longer than {MAX_LINE} bytes")
-        except (ValueError, RecursionError) as error:
-            self._reply({"error": f"the sidecar refuses this request: {error}"})
+            for line in whole:
+                self._handle(lines.read_line(line))
+            if len(self._unread) > lines.MAX_LINE:
+                raise ValueError(f"a request is longer than {lines.MAX_LINE} bytes")
+        except ValueError as error:
+            self._reply(lines.ErrorReply(f"the sidecar refuses this request: {error}"))
             self.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -140,46 +138,45 @@ class HookConnection(asyncio.Protocol):
     def close(self) -> None:
         self._transport.close()
 
-    def _handle(self, line: Line) -> None:
+    def _handle(self, line: lines.Line) -> None:
         gateway = self._gateway
-        node = line.text("node") or gateway.node
-        match line.choice("op", _OPERATIONS):
-            case "join" | "attach" as operation:
-                self._request(operation, line, self._identify(line, node))
-            case "expired":
+        match line:
+            case lines.JoinLine() | lines.AttachLine():
+                self._request(line, self._identify(line))
+            case lines.ExpiredLine():
                 self._expire()
-            case "withdraw" if self._ticket is not None:
+            case lines.WithdrawLine() if self._ticket is not None:
                 gateway.tickets.withdraw(self._ticket)
-            case "hello":
-                self._identify(line, node)
-            case "exit":
-                detail = line.text("detail")
-                self._identify(line, node).last_words = time.time(), "raised" if detail else "exited", detail
-            case "fact":
-                gateway.learn(node, *line.fact())
-            case "log":
-                log.info("pid %s on %s: %r", line.number("pid"), node, line.text("detail"))
+            case lines.HelloLine():
+                self._identify(line)
+            case lines.ExitLine(detail=detail):
+                self._identify(line).last_words = time.time(), "raised" if detail else "exited", detail
+            case lines.FactLine():
+                gateway.learn(line.node or gateway.node, line.kind, line.detail)
+            case lines.LogLine():
+                log.info("pid %s on %s: %r", line.pid, line.node or gateway.node, line.detail)
 
-    def _identify(self, line: Line, node: str) -> Process:
+    def _identify(self, line: lines.Line) -> Process:
         if self._process is None:
-            token = line.text("process", None)
-            process = Process(token, node, line.text("family") or token, line.number("pid"))
+            if not (token := line.process):
+                raise ValueError("process must be given on a connection's first line")
+            process = Process(token, line.node or self._gateway.node, line.family or token, line.pid)
             self._process = self._gateway.processes.setdefault(token, process)
             self._process.connections += 1
         return self._process
 
-    def _request(self, operation: str, line: Line, process: Process) -> None:
+    def _request(self, line: lines.JoinLine | lines.AttachLine, process: Process) -> None:
         tickets = self._gateway.tickets
         if self._ticket is not None:
             raise ValueError("a connection carries one request")
         if self._gateway.broken:
-            self._reply({"error": self._gateway.broken})
-        elif operation == "join":
-            self._ticket = tickets.join(
-                process, line.call(process.node), line.number("rank", None), self._reply
-            )
+            self._reply(lines.ErrorReply(self._gateway.broken))
+        elif isinstance(line, lines.JoinLine):
+            call = journal.Call(process.node, *line.place, line.function, line.world)
+            self._ticket = tickets.join(process, call, line.rank, self._reply)
         else:
-            attach = line.attach(tickets.next_number(), process.node, process.family, process.pid)
+            sender = tickets.next_number(), process.node, *line.place, process.family, process.pid
+            attach = journal.Attach(*sender, line.host, line.workers, line.launchers, line.node_rank)
             self._ticket = tickets.attach(process, attach, self._reply)
 
     def _expire(self) -> None:
@@ -191,11 +188,11 @@ class HookConnection(asyncio.Protocol):
                 f"timed out while the store is out of reach: {unready}", [self._ticket.number]
             )
         else:
-            gateway.outbox.send(["expired", self._ticket.number])
+            gateway.outbox.send(journal.Expired(self._ticket.number))
 
-    def _reply(self, reply: dict[str, Any]) -> None:
+    def _reply(self, reply: lines.Reply) -> None:
         if not self._transport.is_closing():
-            self._transport.write(json.dumps(reply).encode() + b"\n")
+            self._transport.write(lines.encode_reply(reply))
 
 
 @contextlib.asynccontextmanager
@@ -211,7 +208,8 @@ async def open_gateway(
         )
     except OSError as error:
         raise SetupError(f"cannot serve the hook in {hook_dir}: {error.strerror or error}") from error
-    gateway.outbox.send(["up", time.time(), gateway.node, socket.gethostname()])
+    gateway.outbox.send(journal.Up(time.time(), gateway.node, socket.gethostname()))
+    gateway.outbox.send(journal.Speaks(wire.VERSION))
     watchers = gateway.follow_verdicts(), gateway.watch_outages(outage_timeout), gateway.watch_waits()
     tasks = [asyncio.create_task(watcher) for watcher in watchers]
     try:
@@ -223,7 +221,7 @@ async def open_gateway(
             task.cancel()
         while gateway.connections:
             gateway.connections.pop().close()
-        gateway.outbox.close(["down", time.time()])
+        gateway.outbox.close(journal.Down(time.time()))
 
 
 def _bind(path: Path) -> socket.socket:

@@ -6,17 +6,18 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from rallypoint_common.address import Address
 from rallypoint_common.errors import SetupError
-from rallypoint_contracts.journal import Attach, Call
+from rallypoint_contracts import journal
+from rallypoint_contracts.journal import Attach, Call, How
+from rallypoint_contracts.lines import ErrorReply, PortReply, Reply
 from rallypoint_sidecar.gateway.outbox import Outbox, linger_for
 from rallypoint_sidecar.tcpstore.server import StorePort, StoreServer
 
 log = logging.getLogger(__name__)
 _LOOPBACK = Address("127.0.0.1", 0)
-Reply = Callable[[dict[str, Any]], None]
+Answer = Callable[[Reply], None]
 
 
 @dataclass(slots=True, eq=False)
@@ -29,14 +30,14 @@ class Process:
     pid: int
     connections: int = 0
     tickets: dict[int, "LocalTicket"] = field(default_factory=dict)
-    last_words: tuple[float, str, str] | None = None
+    last_words: tuple[float, How, str] | None = None
 
 
 @dataclass(slots=True, eq=False)
 class LocalTicket:
     number: int
     process: Process
-    reply: Reply
+    reply: Answer
     rank: int | None = None  # None for an attach
     world: int = 0
     of_launcher: bool = False
@@ -59,15 +60,17 @@ class Tickets:
     def next_number(self) -> int:
         return next(self._numbers)
 
-    def join(self, process: Process, call: Call, rank: int, reply: Reply) -> LocalTicket:
+    def join(self, process: Process, call: Call, rank: int, reply: Answer) -> LocalTicket:
         ticket = self._hold(LocalTicket(self.next_number(), process, reply, rank, call.world))
-        member = ticket.number, rank, process.family, process.pid
-        self._outbox.send_item(call, ["join", time.time(), call], member, linger_for(call.world))
+        joiners = [journal.Joiner(ticket.number, rank, process.family, process.pid)]
+        self._outbox.send_merged(
+            call, journal.Joining(time.time(), call, joiners), joiners, linger_for(call.world)
+        )
         return ticket
 
-    def attach(self, process: Process, attach: Attach, reply: Reply) -> LocalTicket:
+    def attach(self, process: Process, attach: Attach, reply: Answer) -> LocalTicket:
         ticket = self._hold(LocalTicket(attach.ticket, process, reply, of_launcher=attach.launchers > 0))
-        self._outbox.send(["attach", time.time(), attach])
+        self._outbox.send(journal.Attaching(time.time(), attach))
         return ticket
 
     async def grant(self, space: str, numbers: Sequence[int]) -> None:
@@ -80,7 +83,7 @@ class Tickets:
             if ticket := self.held.get(number):
                 log.warning("refused pid %s on %s: %s", ticket.process.pid, ticket.process.node, message)
                 self.withdraw(ticket)
-                ticket.reply({"error": message})
+                ticket.reply(ErrorReply(message))
 
     def withdraw(self, ticket: LocalTicket) -> None:
         """Give up a held request, even if its grant is already on the way."""
@@ -116,25 +119,25 @@ class Tickets:
         for earlier in list(ticket.process.tickets.values()):
             if earlier.released and earlier.world <= ticket.world:
                 self._end(earlier, time.time(), "", "", used=True)  # or a loop of inits would pile them up
-        ticket.reply({"port": port.port, "space": space})
+        ticket.reply(PortReply(port.port, space))
 
     def _port_changed(self, ticket: LocalTicket) -> None:
         if ticket.port is None or ticket.released:
             return
         if ticket.port.used and ticket.rank is not None and ticket.space != self._used_space:
             self._used_space = ticket.space
-            self._outbox.send(["used", ticket.space], linger_for(ticket.world))
+            self._outbox.send(journal.Used(ticket.space), linger_for(ticket.world))
         if ticket.port.connections:
             ticket.connected = True
         elif ticket.connected:
             self._release(ticket)
 
-    def _end(self, ticket: LocalTicket, at: float, how: str, detail: str, used: bool) -> None:
+    def _end(self, ticket: LocalTicket, at: float, how: How, detail: str, used: bool) -> None:
         self._turn(arriving=False)
         self.held.pop(ticket.number, None)
         del ticket.process.tickets[ticket.number]
-        head = ["ended", at, how, detail, used]
-        self._outbox.send_item((how, detail, used), head, ticket.number, linger_for(ticket.world))
+        ended = journal.Ended(at, how, detail, used, [ticket.number])
+        self._outbox.send_merged((how, detail, used), ended, ended.tickets, linger_for(ticket.world))
         # A forked child may still be using the connection.
         if not ticket.released and not (ticket.port and ticket.port.connections):
             self._release(ticket)
@@ -147,7 +150,8 @@ class Tickets:
             del self.granted[ticket.number]
         if ticket.rank is None:
             ticket.process.tickets.pop(ticket.number, None)
-        self._outbox.send_item("released", ["released"], ticket.number, linger_for(ticket.world))
+        released = journal.Released([ticket.number])
+        self._outbox.send_merged("released", released, released.tickets, linger_for(ticket.world))
 
     def _turn(self, arriving: bool) -> None:
         """Arrivals may overtake each other, and so may departures, but neither may overtake the other."""
