@@ -6,8 +6,15 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 NEW_PATHS = {
+    "rallypoint_operator.conditions": "rallypoint_operator.gang.conditions",
     "rallypoint_operator.injection.admission": "rallypoint_webhook.admission",
+    "rallypoint_operator.injection.controller": "rallypoint_operator.control.injected",
     "rallypoint_operator.injection.webhook": "rallypoint_webhook.app",
+    "rallypoint_operator.lifecycle.pacing": "rallypoint_operator.gang.pacing",
+    "rallypoint_operator.lifecycle.plan": "rallypoint_operator.gang.plan",
+    "rallypoint_operator.metrics": "rallypoint_operator.control.metrics",
+    "rallypoint_operator.observed": "rallypoint_operator.gang.observed",
+    "rallypoint_operator.store_state": "rallypoint_operator.gang.store_state",
     "rallypoint_sidecar.activity": "rallypoint_engines.activity",
     "rallypoint_sidecar.address": "rallypoint_common.address",
     "rallypoint_sidecar.codec": "rallypoint_sidecar.tcpstore.codec",

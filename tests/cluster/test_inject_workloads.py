@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from rallypoint_operator.conditions import is_true
+from rallypoint_operator.gang.conditions import is_true
 from rallypoint_operator.names import SHARD_METRICS_PORT
 from support.cluster import SYSTEM_NAMESPACE, Namespace, eventually
 from support.injected import COUNTS, INJECT, Injected, as_env, example, indexed_job, running

@@ -4,7 +4,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from rallypoint.main import rallypoint as command_group
 from rallypoint_operator import names
-from rallypoint_operator.metrics import JobMetrics
+from rallypoint_operator.control.metrics import JobMetrics
 
 __all__ = ["command_group", "mark_names", "operator_metrics"]
 

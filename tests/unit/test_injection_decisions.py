@@ -7,14 +7,14 @@ import pytest
 from rallypoint_contracts.status import Phase
 from rallypoint_operator.control.mirror import Mirror
 from rallypoint_operator.diagnosis.workers import Exit, Worker
+from rallypoint_operator.gang.observed import Observed, Pod, ShardSet
+from rallypoint_operator.gang.store_state import StoreReports
 from rallypoint_operator.injection import placement
 from rallypoint_operator.injection.decide import LINGER_SECONDS, decide
 from rallypoint_operator.injection.scene import Member, Scene
 from rallypoint_operator.injection.workloads import READERS, Workload
 from rallypoint_operator.names import COMPONENT_LABEL, ROLE_LABEL
-from rallypoint_operator.observed import Observed, Pod, ShardSet
 from rallypoint_operator.spec.model import Store
-from rallypoint_operator.store_state import StoreReports
 from support.admissions import indexed_pod
 from support.injected import example
 

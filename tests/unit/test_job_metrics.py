@@ -1,5 +1,5 @@
+from rallypoint_operator.control.metrics import JobMetrics
 from rallypoint_operator.diagnosis.text import timestamp
-from rallypoint_operator.metrics import JobMetrics
 
 STALLED = {
     "phase": "Rendezvous",

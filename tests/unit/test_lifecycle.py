@@ -5,13 +5,13 @@ from dataclasses import replace
 from rallypoint_operator.control.mirror import Mirror
 from rallypoint_operator.diagnosis import Cause, Exit, Worker
 from rallypoint_operator.diagnosis.text import timestamp
+from rallypoint_operator.gang.observed import Observed, Pod, ShardSet, WorkerJob, record
+from rallypoint_operator.gang.pacing import write_interval
+from rallypoint_operator.gang.store_state import StoreReports, sysctl_refusal
 from rallypoint_operator.lifecycle.decide import decide
 from rallypoint_operator.lifecycle.endings import STOPS_AT_ONCE
-from rallypoint_operator.lifecycle.pacing import write_interval
-from rallypoint_operator.lifecycle.plan import Facts
-from rallypoint_operator.observed import Observed, Pod, ShardSet, WorkerJob, record
+from rallypoint_operator.lifecycle.facts import Facts
 from rallypoint_operator.spec.validation import parse_job
-from rallypoint_operator.store_state import StoreReports, sysctl_refusal
 from support.specs import document, role
 
 NOW = 1_000_000

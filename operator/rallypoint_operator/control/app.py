@@ -23,11 +23,11 @@ from rallypoint_operator import names
 from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.control.api import RESOURCES, Api, ApiError
 from rallypoint_operator.control.cluster import MIRRORED_KINDS, Cluster
+from rallypoint_operator.control.injected import InjectionController
 from rallypoint_operator.control.jobs import JobController
+from rallypoint_operator.control.metrics import JobMetrics
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.injection import record
-from rallypoint_operator.injection.controller import InjectionController
-from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
 
 SWEEP_SECONDS = 60

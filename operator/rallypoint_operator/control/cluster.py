@@ -12,9 +12,9 @@ from rallypoint_operator.control.api import Api, ApiError
 from rallypoint_operator.control.loops import Loops
 from rallypoint_operator.control.mirror import Mirror
 from rallypoint_operator.diagnosis.text import plain
-from rallypoint_operator.lifecycle.plan import Rejection
+from rallypoint_operator.gang.observed import Child, Observed
+from rallypoint_operator.gang.plan import Rejection
 from rallypoint_operator.names import Gang, Json
-from rallypoint_operator.observed import Child, Observed
 
 MIRRORED_KINDS = ("Job", "StatefulSet", "Service", "NetworkPolicy", "PodDisruptionBudget", "Pod")
 

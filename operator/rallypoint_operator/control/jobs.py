@@ -14,16 +14,17 @@ from rallypoint_operator.control.api import ApiError
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
 from rallypoint_operator.control.events import Events
 from rallypoint_operator.control.loops import RESYNC_SECONDS
+from rallypoint_operator.control.metrics import JobMetrics
 from rallypoint_operator.control.retries import Retries
 from rallypoint_operator.diagnosis.text import epoch, plain
+from rallypoint_operator.gang.observed import GangKey
+from rallypoint_operator.gang.pacing import write_interval
+from rallypoint_operator.gang.plan import Plan
+from rallypoint_operator.gang.store_state import StoreReports
 from rallypoint_operator.lifecycle.decide import decide
-from rallypoint_operator.lifecycle.pacing import write_interval
-from rallypoint_operator.lifecycle.plan import Facts, Plan
-from rallypoint_operator.metrics import JobMetrics
+from rallypoint_operator.lifecycle.facts import Facts
 from rallypoint_operator.names import Json
-from rallypoint_operator.observed import GangKey
 from rallypoint_operator.spec.validation import DistributedJob, InvalidJob, parse_job
-from rallypoint_operator.store_state import StoreReports
 
 logger = logging.getLogger(__name__)
 

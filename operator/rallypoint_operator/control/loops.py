@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 
 from rallypoint_operator.control.api import ApiError
-from rallypoint_operator.observed import GangKey
+from rallypoint_operator.gang.observed import GangKey
 
 # Lets a burst of pod events cost one pass.
 PAUSE_SECONDS = 0.25

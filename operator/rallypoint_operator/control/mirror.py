@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from rallypoint_operator import names
 from rallypoint_operator.diagnosis.text import plain
+from rallypoint_operator.gang.observed import Child, GangKey, Observed, Pod, ShardSet, WorkerJob, record
 from rallypoint_operator.names import Json
-from rallypoint_operator.observed import Child, GangKey, Observed, Pod, ShardSet, WorkerJob, record
 
 TOMBSTONE_SECONDS = 120
 # Longer than the controllers' longest back-off, after which they report a lasting refusal again.

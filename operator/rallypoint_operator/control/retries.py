@@ -4,7 +4,7 @@ import time
 
 from rallypoint_operator.control.cluster import ChildRejected
 from rallypoint_operator.control.loops import RESYNC_SECONDS
-from rallypoint_operator.lifecycle.plan import Rejection
+from rallypoint_operator.gang.plan import Rejection
 
 FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_SECONDS = 20

@@ -17,9 +17,9 @@ from rallypoint_operator.children.store import StoreRequest
 from rallypoint_operator.control.api import ApiError
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
 from rallypoint_operator.diagnosis.text import plain
+from rallypoint_operator.gang.observed import Pod
+from rallypoint_operator.gang.store_state import StoreReports, sysctl_refusal, tuning_advice
 from rallypoint_operator.names import Gang, Json
-from rallypoint_operator.observed import Pod
-from rallypoint_operator.store_state import StoreReports, sysctl_refusal, tuning_advice
 
 MAX_REPORT_BYTES = 16 * 2**20
 ROSTER_GRACE_SECONDS = 5

@@ -4,14 +4,14 @@ The pods belong to another controller. So this only follows their attempts, and 
 """
 
 from rallypoint_contracts.status import STOPPED, Cause, Phase, RestartCause
-from rallypoint_operator.conditions import Condition
 from rallypoint_operator.diagnosis import STATUS_SCHEMA, Event, Observation, diagnose
 from rallypoint_operator.diagnosis.text import counted, epoch, some, timestamp
+from rallypoint_operator.gang.conditions import Condition
+from rallypoint_operator.gang.plan import IDLE_SECONDS, Plan, status_in
+from rallypoint_operator.gang.progress import UNSTARTED, diagnosed_conditions, phase_of
+from rallypoint_operator.gang.store_state import store_ready, store_tuned
 from rallypoint_operator.injection.scene import Scene, store_in_use
-from rallypoint_operator.lifecycle.attempts import UNSTARTED, diagnosed_conditions, phase_of
-from rallypoint_operator.lifecycle.plan import IDLE_SECONDS, Plan, status_in
 from rallypoint_operator.names import INJECT_LABEL, Json
-from rallypoint_operator.store_state import store_ready, store_tuned
 
 # How long a store outlasts the last pod of a workload that has not stopped, and so may make more.
 LINGER_SECONDS = 30

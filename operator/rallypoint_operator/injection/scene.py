@@ -7,13 +7,13 @@ from functools import cached_property
 from rallypoint_contracts.roster import Roster
 from rallypoint_operator import worker_env
 from rallypoint_operator.diagnosis.workers import Worker
+from rallypoint_operator.gang.observed import Observed, Pod
+from rallypoint_operator.gang.plan import Rejection
+from rallypoint_operator.gang.store_state import StoreReports
 from rallypoint_operator.injection import options
 from rallypoint_operator.injection.workloads import Workload
-from rallypoint_operator.lifecycle.plan import Rejection
 from rallypoint_operator.names import Json
-from rallypoint_operator.observed import Observed, Pod
 from rallypoint_operator.spec.model import Store
-from rallypoint_operator.store_state import StoreReports
 
 
 @dataclass(frozen=True, slots=True)

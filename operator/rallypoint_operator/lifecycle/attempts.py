@@ -6,23 +6,20 @@ from typing import Any
 
 from rallypoint_contracts.status import Cause, Phase, RestartCause
 from rallypoint_operator import worker_env
-from rallypoint_operator.conditions import Condition
 from rallypoint_operator.diagnosis import STATUS_SCHEMA, Diagnosis, Event, Observation, diagnose
 from rallypoint_operator.diagnosis.failures import LOST_PEER
 from rallypoint_operator.diagnosis.text import counted, epoch, some, timestamp
+from rallypoint_operator.gang.conditions import Condition
+from rallypoint_operator.gang.observed import Pod
+from rallypoint_operator.gang.plan import Plan
+from rallypoint_operator.gang.progress import UNSTARTED, diagnosed_conditions, phase_of
+from rallypoint_operator.gang.store_state import store_ready, store_tuned
 from rallypoint_operator.lifecycle import endings
-from rallypoint_operator.lifecycle.plan import Facts, Plan
+from rallypoint_operator.lifecycle.facts import Facts
 from rallypoint_operator.names import Json
-from rallypoint_operator.observed import Pod
-from rallypoint_operator.store_state import store_ready, store_tuned
 
 # How long to wait for the worker at fault to be reported in full.
 CULPRIT_SECONDS = 5
-
-UNSTARTED = (
-    Condition("RendezvousComplete", False, "Waiting", "not every rank has joined"),
-    Condition("HookActive", None, "Waiting", "no Python has started yet"),
-)
 
 
 def no_attendance(facts: Facts) -> Json:
@@ -108,26 +105,6 @@ def _diagnose(facts: Facts, pods: list[Pod], ready: Condition, pod_problem: str 
         uses_hook=spec.connect == "Hook",
     )
     return diagnose(observation, facts.status, facts.now)
-
-
-def diagnosed_conditions(diagnosis: Diagnosis) -> list[Condition]:
-    hook = Condition("HookActive", diagnosis.hook.holds, diagnosis.hook.reason, diagnosis.hook.message)
-    if not diagnosis.complete:
-        return [hook, UNSTARTED[0]]
-    joined = Condition("RendezvousComplete", True, "AllJoined", "every rank has joined")
-    # Unknown now means only that the roster is out of reach for the moment.
-    return [joined] if hook.holds is None else [hook, joined]
-
-
-def phase_of(
-    diagnosis: Diagnosis, pods: list[Pod], ready: Condition, pod_problem: str | None
-) -> tuple[Phase, str]:
-    if diagnosis.running:
-        return Phase.RUNNING, "Running"
-    phase = Phase.RENDEZVOUS if any(pod.state.started for pod in pods) else Phase.PENDING
-    if pod_problem or ready.reason == "Rejected":
-        return phase, "Rejected"
-    return phase, "WaitingForRanks" if phase is Phase.RENDEZVOUS else "Starting"
 
 
 def _ending(facts: Facts, pods: list[Pod], diagnosis: Diagnosis) -> tuple[RestartCause, str] | None:

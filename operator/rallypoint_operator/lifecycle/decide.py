@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from rallypoint_contracts.status import FINISHED, Phase
 from rallypoint_operator.children.workers import queue_name, shard_count
-from rallypoint_operator.conditions import Condition
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import counted, epoch, timestamp
+from rallypoint_operator.gang.conditions import Condition
+from rallypoint_operator.gang.plan import Plan
+from rallypoint_operator.gang.progress import UNSTARTED
+from rallypoint_operator.gang.store_state import store_ready
 from rallypoint_operator.lifecycle import attempts, endings
-from rallypoint_operator.lifecycle.plan import Facts, Plan
-from rallypoint_operator.store_state import store_ready
+from rallypoint_operator.lifecycle.facts import Facts
 
 
 def decide(facts: Facts) -> Plan:
@@ -77,7 +79,7 @@ def _suspend(facts: Facts) -> Plan:
         [
             Condition("Suspended", True, "Suspended", message),
             store_ready(facts.observed),
-            *attempts.UNSTARTED,
+            *UNSTARTED,
         ],
         **attempts.no_attendance(facts),
         message=message,
@@ -108,7 +110,7 @@ def _wait_in_queue(facts: Facts) -> Plan:
     status = facts.status_in(
         Phase.PENDING,
         "Queued",
-        [store_ready(facts.observed), *attempts.UNSTARTED],
+        [store_ready(facts.observed), *UNSTARTED],
         **attempts.no_attendance(facts),
         message=message,
         timeline=timeline or None,

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from typing import Literal
 
 from rallypoint_contracts.status import Phase
-from rallypoint_operator.conditions import Condition
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import epoch, timestamp
-from rallypoint_operator.lifecycle.plan import IDLE_SECONDS, Facts, Plan
+from rallypoint_operator.gang.conditions import Condition
+from rallypoint_operator.gang.observed import STOP_DEADLINE, Child, WorkerJob
+from rallypoint_operator.gang.plan import IDLE_SECONDS, Plan
+from rallypoint_operator.lifecycle.facts import Facts
 from rallypoint_operator.names import Json
-from rallypoint_operator.observed import STOP_DEADLINE, Child, WorkerJob
 from rallypoint_operator.spec.model import MAX_INT32
 
 STOPS_AT_ONCE = 64

@@ -1,18 +1,15 @@
-"""The input and the output of the decision."""
+"""What a decision gives: the gang's next status, and what to do once that is written."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Literal
 
 from rallypoint_contracts.status import Phase
-from rallypoint_operator.conditions import Condition, merged
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import timestamp
+from rallypoint_operator.gang.conditions import Condition, merged
+from rallypoint_operator.gang.observed import Child
 from rallypoint_operator.names import Json
-from rallypoint_operator.observed import Child, Observed, Pod, WorkerJob
-from rallypoint_operator.spec.validation import DistributedJob
-from rallypoint_operator.store_state import StoreReports
 
 IDLE_SECONDS = 300.0
 
@@ -24,35 +21,6 @@ class Rejection:
     reason: str
     message: str
     final: bool = False
-
-
-@dataclass(frozen=True)
-class Facts:
-    job: DistributedJob
-    status: Json
-    observed: Observed
-    now: float
-    reports: StoreReports = field(default_factory=StoreReports)
-    rejection: Rejection | None = None
-
-    @property
-    def attempt(self) -> int:
-        return int(self.status["attempt"])
-
-    @cached_property
-    def jobs(self) -> list[WorkerJob]:
-        """This attempt's."""
-        return [job for job in self.observed.jobs if job.attempt == self.attempt]
-
-    @cached_property
-    def live_workers(self) -> list[Pod]:
-        """Of any attempt."""
-        return [pod for pod in self.observed.workers if not pod.gone and not pod.ended]
-
-    def status_in(
-        self, phase: Phase, reason: str, conditions: Iterable[Condition | None] = (), **fields: object
-    ) -> Json:
-        return status_in(self.status, self.now, phase, reason, conditions, **fields)
 
 
 def status_in(

@@ -14,18 +14,18 @@ from rallypoint_operator.control.api import ApiError, Resource
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
 from rallypoint_operator.control.events import Events
 from rallypoint_operator.control.loops import RESYNC_SECONDS
+from rallypoint_operator.control.metrics import JobMetrics
 from rallypoint_operator.control.retries import Retries
 from rallypoint_operator.diagnosis import Event
+from rallypoint_operator.gang.observed import GangKey
+from rallypoint_operator.gang.pacing import write_interval
+from rallypoint_operator.gang.plan import IDLE_SECONDS, Plan
 from rallypoint_operator.injection.decide import decide
 from rallypoint_operator.injection.placement import Owner, Refusal, is_labelled, place
 from rallypoint_operator.injection.record import record_body, recorded_owner, recorded_status
 from rallypoint_operator.injection.scene import Member, Scene, active_pods, store_in_use
 from rallypoint_operator.injection.workloads import READERS, Workload
-from rallypoint_operator.lifecycle.pacing import write_interval
-from rallypoint_operator.lifecycle.plan import IDLE_SECONDS, Plan
-from rallypoint_operator.metrics import JobMetrics
 from rallypoint_operator.names import Json
-from rallypoint_operator.observed import GangKey
 
 # Owners are read, not watched: their CRDs may come and go, and most Jobs in a cluster are not ours.
 OWNER_POLL_SECONDS = 30

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from rallypoint_contracts.roster import Roster
 from rallypoint_operator.children.store import UNSAFE_SYSCTLS
-from rallypoint_operator.conditions import Condition
+from rallypoint_operator.gang.conditions import Condition
+from rallypoint_operator.gang.observed import Observed, Pod
 from rallypoint_operator.names import Json
-from rallypoint_operator.observed import Observed, Pod
 from rallypoint_operator.spec.model import Store
 
 
