@@ -1,21 +1,15 @@
 # One image for the operator, the webhook, the sidecar and the shards. It holds no PyTorch.
 ARG BASE_IMAGE=python:3.13-slim-trixie
 
-# Reduces pyproject.toml to its dependencies, so that other edits to it reuse the layer that installs them.
-FROM ${BASE_IMAGE} AS requirements
-COPY pyproject.toml /
-RUN python -c "import tomllib; print(*tomllib.load(open('/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
-      > /requirements.txt \
- && touch -d @0 /requirements.txt
-
 FROM ${BASE_IMAGE} AS dependencies
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends valkey-server busybox-static \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 65532 --no-create-home --shell /usr/sbin/nologin rallypoint
-COPY --from=requirements /requirements.txt /opt/
+COPY requirements.lock /opt/
 RUN python -m venv /opt/rallypoint \
- && /opt/rallypoint/bin/pip install --no-cache-dir --requirement /opt/requirements.txt
+ && /opt/rallypoint/bin/pip install --no-cache-dir --no-deps --requirement /opt/requirements.lock \
+ && /opt/rallypoint/bin/pip check
 
 FROM dependencies AS package
 RUN /opt/rallypoint/bin/pip install --no-cache-dir hatchling

@@ -13,10 +13,10 @@ QUICK := -m "not full"
 LOCAL_LAYERS := tests --ignore tests/cluster
 # test-releases runs the old_torch tests on two releases. A third run is left to test-local and test-full.
 NOT_IN_RELEASES := -m "not full and not old_torch"
-BESIDE_CLUSTER := tests/launch tests/health
+BESIDE_CLUSTER := tests/launch tests/health tests/compat
 
 .PHONY: help demo test test-fast test-local test-jobs test-releases test-cluster test-full
-.PHONY: lint generate goldens cluster bench fuzz tools helm
+.PHONY: lint generate goldens lock cluster bench fuzz tools helm
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -35,7 +35,7 @@ test-fast: tools ## The unit tests and the store's semantics, in under a minute
 test-local: tools helm ## Every layer that needs no cluster
 	$(PYTEST) $(QUICK) $(LOCAL_LAYERS)
 
-test-jobs: tools helm ## Launchers and start-up health, less the tests of test-releases
+test-jobs: tools helm ## Launchers, start-up health and compatibility, less the tests of test-releases
 	$(PYTEST) $(NOT_IN_RELEASES) $(BESIDE_CLUSTER)
 
 test-releases: tools ## The launchers on the oldest and the newest PyTorch
@@ -46,11 +46,12 @@ test-cluster: tools ## The operator and the webhook, on a real Kubernetes
 
 test-full: tools helm ## All of `test`, the soak tests, every PyTorch release and the image's Valkey
 	$(PYTEST) $(LOCAL_LAYERS)
-	image=$$(dev/image-valkey.sh) && PATH=$$image:$$PATH $(PYTEST) $(QUICK) tests/store
+	image=$$(dev/image-valkey.sh) && PATH=$$image:$$PATH $(PYTEST) $(QUICK) tests/store tests/compat
 	dev/matrix.sh
 	dev/test-cluster.sh -q
 
-lint: tools helm ## ruff, mypy, the import direction, helm lint, and that generated files are current
+lint: tools helm ## ruff, mypy, the import direction, helm lint, and that generated files and locks are current
+	$(VENV)/bin/python dev/check_locks.py
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
@@ -63,11 +64,14 @@ generate: tools helm ## Rewrite the CRD, the install file, the field reference a
 goldens: tools ## Rewrite tests/compat/golden, after a change that is meant
 	PYTHONPATH=tests $(VENV)/bin/python -m compat.goldens
 
+lock: $(VENV)/.dev ## Rewrite the lock files after a change of dependencies; ARGS=--upgrade moves every pin
+	dev/lock.sh $(ARGS)
+
 cluster: ## Start the test cluster, build the image and install the chart
 	dev/deploy.sh
 
 bench: tools ## Start-up beside PyTorch's own server; ARGS=--help lists the parts
-	$(PIP) matplotlib
+	$(PIP) --constraint dev/requirements.lock matplotlib
 	$(if $(ARGS),,PYTHONPATH=tests $(VENV)/bin/python bench/hook_start.py)
 	PYTHONPATH=tests unshare --map-root-user --net $(VENV)/bin/python -m bench.startup $(ARGS)
 
@@ -83,16 +87,17 @@ tools: $(VENV)/.dev
 helm:
 	dev/tools.sh helm
 
-$(VENV)/.package: pyproject.toml
+$(VENV)/.package: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) --editable .
+	$(PIP) --requirement requirements.lock
+	$(PIP) --no-deps --editable .
 	touch $@
 
 $(VENV)/.torch: $(VENV)/.package
-	$(PIP) $(TORCH)
+	$(PIP) --constraint dev/requirements.lock $(TORCH)
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.torch dev/requirements.txt
-	$(PIP) --requirement dev/requirements.txt
+$(VENV)/.dev: $(VENV)/.torch dev/requirements.lock
+	$(PIP) --requirement dev/requirements.lock
 	touch $@
