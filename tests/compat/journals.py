@@ -1,0 +1,41 @@
+"""Reads and writes attempt 0's journals on a shard, in the stored format and with none of our code."""
+
+import json
+import socket
+
+import hiredis
+
+_PREFIX = "rp/0/journal/"
+
+
+def call(shard, *command):
+    reader = hiredis.Reader(encoding="utf-8")
+    with socket.create_connection((shard.host, shard.port), timeout=60) as link:
+        link.sendall(hiredis.pack_command(command))
+        while (reply := reader.gets()) is False:
+            received = link.recv(1 << 16)
+            assert received, "the shard closed the connection"
+            reader.feed(received)
+    if isinstance(reply, hiredis.ReplyError):
+        raise reply
+    return reply
+
+
+def events(shard):
+    """Each entry's text."""
+    return call(shard, "LRANGE", f"{_PREFIX}events", 0, -1)
+
+
+def append_event(shard, entry):
+    number = call(shard, "RPUSH", f"{_PREFIX}events", entry)
+    call(shard, "PUBLISH", f"{_PREFIX}events", f"{number} {entry}")
+
+
+def verdicts(shard):
+    """Those of each sidecar, however they were split into entries."""
+    return {
+        key.rpartition("/")[2]: [
+            one for entry in call(shard, "LRANGE", key, 0, -1) for one in json.loads(entry)
+        ]
+        for key in sorted(call(shard, "KEYS", f"{_PREFIX}verdicts/*"))
+    }
