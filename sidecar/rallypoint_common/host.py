@@ -4,7 +4,7 @@ import asyncio
 import resource
 import signal
 import socket
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
 import uvloop
@@ -37,6 +37,18 @@ def raise_descriptor_limit() -> int:
     wanted = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     return wanted
+
+
+async def first_to_end(*duties: Awaitable[T]) -> T:
+    """Its result or its error, once the others have been cancelled and have cleaned up."""
+    tasks = [asyncio.ensure_future(duty) for duty in duties]
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return next(task for task in tasks if task in ended).result()
 
 
 def run_until_signalled(main: Coroutine[Any, Any, T]) -> T | None:

@@ -1,13 +1,12 @@
 """Puts a shard together: valkey-server, the monitor beside it, and the HTTP port."""
 
-import asyncio
 import gc
 import logging
 from contextlib import AsyncExitStack
 
 from rallypoint_common.address import Address
 from rallypoint_common.errors import SetupError
-from rallypoint_common.host import listening_socket
+from rallypoint_common.host import first_to_end, listening_socket
 from rallypoint_shard.monitor import Monitor
 from rallypoint_shard.valkey import ShardSettings, running_valkey
 
@@ -31,12 +30,5 @@ async def run_shard(settings: ShardSettings, metrics: Address | None) -> None:
         # The registrar keeps nearly all that it allocates, so frequent collections would find nothing.
         gc.freeze()
         gc.set_threshold(20_000)
-        monitoring, exiting = asyncio.create_task(monitor.run()), asyncio.create_task(valkey.wait())
-        try:
-            await asyncio.wait([monitoring, exiting], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            monitoring.cancel()
-            await asyncio.wait([monitoring])
-        if not monitoring.cancelled():
-            monitoring.result()
+        await first_to_end(monitor.run(), valkey.wait())
         raise SetupError(f"valkey-server ended unexpectedly, with status {valkey.returncode}")

@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from prometheus_client.core import Metric
 
 from rallypoint_common.errors import BackendError
+from rallypoint_common.host import first_to_end
 from rallypoint_contracts import wire
 from rallypoint_contracts.shard_status import ShardStatus
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.engine import ShardedEngine
+from rallypoint_engines.valkey.generation import GenerationRecord, UnreadableFormat, read_generation
 from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_engines.valkey.resp import RespConnection
 from rallypoint_registrar.service import RegistrarService
@@ -32,18 +34,22 @@ class Monitor:
         self._overflows_at_start = exporter.listen_overflows()
         self._connection: RespConnection | None = None
         self._changed = asyncio.Event()
-        self._generation: dict[bytes, bytes] = {}
+        self._generation = GenerationRecord()
         self._registrar: RegistrarService | None = None
         self._registrar_task: asyncio.Task[None] | None = None
         self._registrar_activity = Activity()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                try:
-                    await self._follow_generations(tasks)
-                except OSError:  # Valkey is still starting, or loading its data
-                    await asyncio.sleep(_RETRY)
+        """Ends only by an error, such as UnreadableFormat."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    try:
+                        await self._follow_generations(tasks)
+                    except OSError:  # Valkey is still starting, or loading its data
+                        await asyncio.sleep(_RETRY)
+        except* UnreadableFormat as errors:
+            raise errors.exceptions[0] from None
 
     async def _follow_generations(self, tasks: asyncio.TaskGroup) -> None:
         settings = self._settings
@@ -55,12 +61,10 @@ class Monitor:
             connection.subscribe(layout.NOTICE_CHANNEL)
             while True:
                 self._changed.clear()
-                before, self._generation = (
-                    self._generation,
-                    await connection.call(b"HGETALL", layout.GENERATION_KEY),
-                )
+                before = self._generation
+                self._generation = await read_generation(connection, str(settings.folder))
                 self._connection = connection
-                if self._generation.get(b"epoch") != before.get(b"epoch"):
+                if self._generation.epoch != before.epoch:
                     self._replace_registrar(tasks)
                 await self._changed.wait()
         finally:
@@ -71,11 +75,9 @@ class Monitor:
         if self._registrar_task:
             self._registrar_task.cancel()
         self._registrar = None
-        index, _, count = self._generation.get(b"place", b"").partition(b"/")
-        if index == b"0":
-            self._registrar_task = tasks.create_task(
-                self._run_registrar(int(self._generation[b"number"]), int(count))
-            )
+        record = self._generation
+        if record.index == 0 and record.number is not None:
+            self._registrar_task = tasks.create_task(self._run_registrar(record.number, record.shard_count))
 
     async def _run_registrar(self, generation: int, shard_count: int) -> None:
         links = LinkSettings(generation, self._settings.password, _REGISTRAR_OUTAGE_TIMEOUT, b"registrar")
@@ -83,7 +85,7 @@ class Monitor:
         engine = ShardedEngine([self._settings.local_address], links, self._registrar_activity, shard_count)
         try:
             self._registrar = RegistrarService(engine, generation, self._registrar_activity)
-            await self._registrar.run()
+            await first_to_end(engine.run(), self._registrar.run())
         except BackendError as error:
             log.warning("the registrar of attempt %d stops: %s", generation, error)
         finally:
@@ -93,12 +95,11 @@ class Monitor:
         return self._registrar.roster() if self._registrar else None
 
     def status(self) -> ShardStatus:
-        number = self._generation.get(b"number")
         return {
             "version": wire.VERSION,
             "backlog": self._backlog,
-            "attempt": int(number) if number else None,
-            "lost": b"needed" in self._generation,
+            "attempt": self._generation.number,
+            "lost": self._generation.needed,
         }
 
     async def unready(self) -> str | None:
@@ -118,7 +119,7 @@ class Monitor:
         except OSError:
             from_valkey = []
         overflows = exporter.listen_overflows() - self._overflows_at_start
-        lost = b"lost" in self._generation
+        lost = self._generation.lost
         own = exporter.host_metrics(bool(from_valkey), self._backlog, overflows, lost)
         return [*own, *exporter.registrar_metrics(self._registrar_activity), *from_valkey]
 

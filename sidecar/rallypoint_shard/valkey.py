@@ -53,8 +53,9 @@ def configuration(settings: ShardSettings, bind: str, descriptors: int) -> str:
         "appendfsync": "no",
         "save": '""',
         "maxmemory-policy": "noeviction",
-        # Every sidecar subscribes, so this limit also covers the replies to its reads.
-        "client-output-buffer-limit": "pubsub 1gb 0 0",
+        # Every sidecar subscribes, so this limit also covers the replies to its reads. No larger reply
+        # fits a sidecar, and one that leaves 16 MiB unread for ten seconds is frozen or cut off.
+        "client-output-buffer-limit": "pubsub 256mb 16mb 10",
         # Small hashes would be searched from end to end, and copied whole on each write.
         "hash-max-listpack-entries": 0,
         "latency-tracking": "no",

@@ -5,14 +5,14 @@ import gc
 import importlib
 import logging
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rallypoint_common.address import Address
-from rallypoint_common.host import listening_socket, raise_descriptor_limit
+from rallypoint_common.host import first_to_end, listening_socket, raise_descriptor_limit
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.interface import Engine
 from rallypoint_engines.memory import MemoryEngine
@@ -53,7 +53,7 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
     async with AsyncExitStack() as stack:
         stack.push_async_callback(engine.close)
         await server.listen(settings.listen, DEFAULT_SPACE)
-        forever: asyncio.Future[None] = asyncio.Future()
+        duties: list[Awaitable[int | None]] = [asyncio.Future()]
         if settings.hook_dir:
             await stack.enter_async_context(
                 open_gateway(engine, server, settings.hook_dir, settings.node, settings.links.outage_timeout)
@@ -61,7 +61,7 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
             if not settings.shards:
                 registrar = RegistrarService(engine, settings.links.generation, activity)
                 documents["/roster"] = registrar.roster
-                forever = asyncio.create_task(registrar.run())
+                duties.append(asyncio.create_task(registrar.run()))
         stack.push_async_callback(server.drain)
         where = f"{len(settings.shards)} shard(s)" if settings.shards else "memory"
         log.info("serving the TCPStore protocol on %s, from %s", settings.listen, where)
@@ -69,10 +69,11 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
             await _serve_http(stack, http_listener, engine, activity, len(settings.shards), documents)
         # What start-up allocated stays for good, so the collector need not walk it again.
         gc.freeze()
-        if settings.follow_attempts and isinstance(engine, ShardedEngine):
-            return await next_generation(engine, settings.shards, settings.links, activity)
-        await forever
-    return None
+        if isinstance(engine, ShardedEngine):
+            duties.append(engine.run())
+            if settings.follow_attempts:
+                duties.append(next_generation(engine, settings.shards, settings.links, activity))
+        return await first_to_end(*duties)
 
 
 async def _serve_http(

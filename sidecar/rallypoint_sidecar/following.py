@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from rallypoint_common.address import Address
 from rallypoint_engines.activity import Activity
-from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.engine import ShardedEngine
+from rallypoint_engines.valkey.generation import read_generation
 from rallypoint_engines.valkey.link import MAX_PATIENCE, LinkSettings
 from rallypoint_engines.valkey.resp import RespConnection
 
@@ -41,7 +41,6 @@ async def _usable_generation(shard: Address, settings: LinkSettings) -> int:
     async with asyncio.timeout(MAX_PATIENCE):
         connection = await RespConnection.open(shard, settings.password, b"follower", lambda *_: None)
         try:
-            number, lost = await connection.call(b"HMGET", layout.GENERATION_KEY, b"number", b"lost")
+            return (await read_generation(connection, f"shard {shard}")).usable
         finally:
             connection.abort("it has answered")
-    return int(number or 0) + bool(lost)

@@ -49,6 +49,11 @@ class ShardedEngine:
     def obsolete(self) -> bool:
         return any(link.obsolete for link in self._links)
 
+    async def run(self) -> None:
+        """The links run by themselves. This waits until one cannot go on, and raises its error."""
+        ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+        ended.pop().result()
+
     def space(self, name: str) -> ShardedSpace:
         space = self._spaces.get(name)
         if space is None:
@@ -77,4 +82,4 @@ class ShardedEngine:
         finally:
             for task in self._tasks:
                 task.cancel()
-            await asyncio.wait(self._tasks)
+            await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -10,6 +10,7 @@ from rallypoint_common.errors import BackendError, OutageError
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.interface import nothing
 from rallypoint_engines.valkey import layout
+from rallypoint_engines.valkey.generation import UnreadableFormat, read_generation
 from rallypoint_engines.valkey.pacing import Pacer
 from rallypoint_engines.valkey.pipeline import Pipeline
 from rallypoint_engines.valkey.resp import RespConnection, ShardRefused, pack
@@ -63,6 +64,7 @@ class Link:
         self._subscribers: dict[bytes, Callable[[bytes], None]] = {}
 
     async def run(self) -> None:
+        """Ends only by raising UnreadableFormat."""
         self._outage.start()
         failures = 0
         try:
@@ -75,6 +77,9 @@ class Link:
                 failures = 0 if self.pipeline.acknowledged > before else failures + 1
                 self._went_down(reason)
                 await asyncio.sleep(backoff(failures, min(MAX_BACKOFF, self._settings.patience)))
+        except UnreadableFormat as error:
+            self._condemn(b"unreadable", str(error).encode())
+            raise
         finally:
             self._outage.stop()
 
@@ -117,10 +122,13 @@ class Link:
         except ShardRefused as refusal:
             if "Function not found" not in str(refusal):
                 raise
+            await read_generation(connection, f"shard {self._address}")  # loading would change the shard
             await connection.call(b"FUNCTION", b"LOAD", b"REPLACE", layout.LIBRARY)
             verdict, detail = await connection.call(*layout.FCALL, *greeting)
         if verdict == b"ok":
             self._epoch = detail
+        elif verdict == b"unreadable":
+            raise UnreadableFormat(f"shard {self._address}", detail)
         else:
             self._condemn(verdict, detail)
 
@@ -215,18 +223,10 @@ class Link:
     def _condemn(self, verdict: bytes, detail: bytes) -> None:
         if self._condemned:
             return
-        generation = self._settings.generation
-        reason = {
-            b"lost": f"has lost the data of attempt {generation}: requests that need it will fail",
-            b"superseded": f"now serves attempt {detail.decode()}, "
-            f"and this sidecar is of attempt {generation}",
-            b"astray": "has another neighbour for other sidecars: give them all the same --shards",
-            b"misplaced": f"is at place {detail.decode()} (index/count) for other sidecars but at "
-            f"{self._place.decode()} here: give them all the same --shards",
-        }[verdict]
         self._outage.stop()
-        self._leave_service(f"shard {self._address} {reason}")
-        log.error("%s", self.problem)
+        self._leave_service(self._explain(verdict, detail.decode()))
+        if verdict != b"unreadable":  # that one ends the process, as its last line
+            log.error("%s", self.problem)
         self._condemned, self._need_reported = True, verdict != b"lost"
         self.obsolete = verdict in (b"lost", b"superseded")
         errors_before = self._activity.errors["backend"]
@@ -234,6 +234,18 @@ class Link:
         if self._activity.errors["backend"] > errors_before:
             self.report_need()
         self._alert_subscribers()
+
+    def _explain(self, verdict: bytes, detail: str) -> str:
+        shard, generation = f"shard {self._address}", self._settings.generation
+        return {
+            b"lost": f"{shard} has lost the data of attempt {generation}: requests that need it will fail",
+            b"superseded": f"{shard} now serves attempt {detail}, "
+            f"and this sidecar is of attempt {generation}",
+            b"astray": f"{shard} has another neighbour for other sidecars: give them all the same --shards",
+            b"misplaced": f"{shard} is at place {detail} (index/count) for other sidecars but at "
+            f"{self._place.decode()} here: give them all the same --shards",
+            b"unreadable": detail,
+        }[verdict]
 
     def _alert_subscribers(self) -> None:
         for hear in list(self._subscribers.values()):

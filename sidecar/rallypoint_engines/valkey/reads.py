@@ -31,6 +31,21 @@ def size_of(stored: bytes) -> int:
     return int(stored[len(BULK_MARK) :]) if stored.startswith(BULK_MARK) else len(stored)
 
 
+def _leading_values(keys: Sequence[bytes], stored: Stored) -> tuple[list[bytes], dict[bytes, int]]:
+    """As many as fill one reply, and the sizes of those among them that are only marks so far."""
+    values: list[bytes] = []
+    sizes: dict[bytes, int] = {}
+    total = 0
+    for key, value in zip(keys, stored, strict=True):
+        values.append(value or b"")
+        total += (size := size_of(values[-1]))
+        if is_mark(values[-1]):
+            sizes[key] = size
+        if total >= BYTES_PER_GET:
+            break
+    return values, sizes
+
+
 def gather(count: int, done: Done[list[Any]]) -> Callable[[Any], None]:
     """A callback for `count` calls. `done` then gets all their results, or the first error as it comes."""
     results: list[Any] = []
@@ -104,16 +119,7 @@ class Reader:
         if isinstance(stored, RequestError):
             done(stored)
             return
-        values: list[bytes] = []
-        sizes: dict[bytes, int] = {}
-        total = 0
-        for key, value in zip(keys, stored, strict=True):
-            values.append(value or b"")
-            total += (size := size_of(values[-1]))
-            if is_mark(values[-1]):
-                sizes[key] = size
-            if total >= BYTES_PER_GET:
-                break
+        values, sizes = _leading_values(keys, stored)
         if not sizes:
             done(values)
             return
@@ -136,7 +142,7 @@ class Reader:
                 )
 
         if len(keys) == 1 and keys[0] in self._marks:
-            self._read_long_values_ahead(keys[0], total)
+            self._read_long_values_ahead(keys[0], sizes[keys[0]])
         self._fetch(self._bulk_hash, list(sizes), max(sizes.values()), finish)
 
     def _read_long_values_ahead(self, key: bytes, size: int) -> None:

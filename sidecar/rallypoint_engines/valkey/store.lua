@@ -204,8 +204,10 @@ function ops.drop(space)
   return 1
 end
 
+-- Valkey 9 leaves long messages out of a link's output limit. An empty one makes the follower read.
 function ops.log(journal, _, entry)
-  return call('PUBLISH', journal, call('RPUSH', journal, entry) .. ' ' .. entry)
+  local number = call('RPUSH', journal, entry)
+  return call('PUBLISH', journal, #entry > MAX_INLINE and '' or number .. ' ' .. entry)
 end
 
 -- Entry points
@@ -256,7 +258,10 @@ end
 -- Opens every connection. The epoch is a unique name for this generation's data on this shard.
 function verbs.greet(args)
   local _, links, link, generation, place, known_epoch, acknowledged = unpack(args)
-  local current = call('HGET', GENERATION_KEY, 'number')
+  local current, format = unpack(call('HMGET', GENERATION_KEY, 'number', 'format'))
+  if (current or format) and (tonumber(format) or math.huge) > FORMAT then
+    return {'unreadable', format or 'unknown'}
+  end
   if current and tonumber(current) > tonumber(generation) then return {'superseded', current} end
   if current ~= generation then
     unlink_all(ROOT)

@@ -1,0 +1,23 @@
+"""Looks into a real shard's Valkey, past the sidecars."""
+
+import socket
+
+import hiredis
+
+from rallypoint_shard.exporter import parse_info
+
+
+def ask(shard, *command):
+    reader = hiredis.Reader()
+    with socket.create_connection((shard.host, shard.port), timeout=60) as connection:
+        connection.sendall(hiredis.pack_command(command))
+        while (reply := reader.gets()) is False:
+            data = connection.recv(1 << 16)
+            assert data, "Valkey closed the connection"
+            reader.feed(data)
+    assert not isinstance(reply, hiredis.ReplyError), reply
+    return reply
+
+
+def info(shard, field):
+    return int(parse_info(ask(shard, "INFO", "everything"))[field])
