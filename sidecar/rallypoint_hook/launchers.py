@@ -8,9 +8,10 @@ import os
 import sys
 from typing import Any
 
-from . import gateway, names
+from . import gateway, internals, names
 
 UNCAPTURED = "uncaptured"
+_lacking: str | None = f"{internals.LAUNCHER}.api"
 
 
 class Launcher:
@@ -23,6 +24,7 @@ class Launcher:
         self.max_nodes: int = config.max_nodes
         rank = config.rdzv_configs.get("rank") if config.rdzv_backend == "static" else None
         self.node_rank = None if rank is None else int(rank)
+        self.lacking = internals.lacking_for_backend(config.rdzv_backend)
         self.launch = UNCAPTURED
         self.exports: dict[str, str] = {}
 
@@ -38,18 +40,20 @@ class Launcher:
         worker[names.LAUNCH_ADDRESS] = f"{worker['MASTER_ADDR']}:{worker['MASTER_PORT']}"
 
 
-def install(api: Any) -> bool:
+def lacking() -> str | None:
+    """The name without which the hook cannot follow this process's launcher."""
+    return Launcher.running.lacking if Launcher.running else _lacking
+
+
+def install(api: Any) -> None:
     """Patch torch.distributed.launcher.api, if it is as we know it."""
-    agent: Any = sys.modules.get("torch.distributed.elastic.agent.server.local_elastic_agent")
-    launch_agent, start_processes = (
-        getattr(api, "launch_agent", None),
-        getattr(agent, "start_processes", None),
-    )
-    if launch_agent is None or start_processes is None:
-        return False
+    global _lacking
+    _lacking = internals.lacking_for_launchers()
+    if _lacking:
+        return
+    agent: Any = sys.modules[internals.AGENT]
+    launch_agent, start_processes = api.launch_agent, agent.start_processes
     signature = inspect.signature(start_processes)
-    if "envs" not in signature.parameters or "config" not in inspect.signature(launch_agent).parameters:
-        return False
 
     @functools.wraps(launch_agent)
     def launch(config: Any, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +72,6 @@ def install(api: Any) -> bool:
         return start_processes(*args, **kwargs)
 
     api.launch_agent, agent.start_processes = launch, start
-    return True
 
 
 def _refuse_hopeless(config: Any) -> None:

@@ -11,8 +11,6 @@ from . import names
 
 _RESOLVE_INTERVAL = 1.0
 _DNS_DELAY = 40.0  # CoreDNS caches a denial for up to 30 s
-_PROBE_TIMEOUT = 2.0
-_PROXY_HANG_UP = 0.1
 
 
 def addresses_of(host: str) -> list[str]:
@@ -35,20 +33,6 @@ def is_local(address: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def is_served(host: str, port: int) -> bool:
-    """Whether a stock server listens there. A service mesh accepts for anyone, but then hangs up."""
-    try:
-        probe = socket.create_connection((host, port), _PROBE_TIMEOUT)
-    except (OSError, UnicodeError):
-        return False
-    with probe:
-        probe.settimeout(_PROXY_HANG_UP)
-        try:
-            return bool(probe.recv(1))
-        except OSError as error:
-            return isinstance(error, socket.timeout)
 
 
 class Master:

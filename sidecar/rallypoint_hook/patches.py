@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-import inspect
 import re
-import sys
 from typing import Any
 
-from . import gateway, launchers, stores
+from . import gateway, internals, launchers, stores, strangers
 
 _waiting: list[Any] = []
 _active: bool | None = None
@@ -28,32 +27,38 @@ def _activate(distributed: Any) -> bool:
     if not distributed.is_available():
         return False
     version = importlib.import_module("torch.version").__version__
-    reason = _unknown(version, distributed)
-    if reason:
-        gateway.step_aside(f"PyTorch {version} {reason}")
-        return False
-    stores.install(distributed)
-    return True
-
-
-def _unknown(version: str, distributed: Any) -> str | None:
     release = tuple(int(part) for part in re.findall(r"\d+", version)[:2])
     if release == (2, 1):
-        return "speaks a store protocol that cannot be told from that of 2.0"
-    if release < (1, 13):
-        return "is older than 1.13"
-    create = getattr(sys.modules.get("torch.distributed.rendezvous"), "_create_c10d_store", None)
-    if create is None or not {"rank", "world_size"} <= set(inspect.signature(create).parameters):
-        return "makes its stores in a way that the hook does not recognise"
-    if not all(hasattr(distributed, name) for name in ("TCPStore", "PrefixStore")):
-        return "has store classes that the hook does not recognise"
-    return None
+        gateway.step_aside(f"PyTorch {version} speaks a store protocol that cannot be told from that of 2.0")
+    elif release < (1, 13):
+        gateway.step_aside(f"PyTorch {version} is older than 1.13")
+    elif lacking := internals.lacking_for_stores(distributed):
+        _step_aside_on_use(distributed, internals.unrecognised(lacking))
+    else:
+        strangers.speak_as(release)
+        stores.install(distributed)
+        return True
+    return False
+
+
+def _step_aside_on_use(distributed: Any, reason: str) -> None:
+    """Every program that imports PyTorch comes here, and most make no store."""
+    if not hasattr(distributed, "TCPStore"):
+        gateway.step_aside(reason)
+        return
+    construct = distributed.TCPStore.__init__
+
+    @functools.wraps(construct)
+    def __init__(store: Any, *args: Any, **kwargs: Any) -> None:
+        gateway.step_aside(reason)
+        construct(store, *args, **kwargs)
+
+    distributed.TCPStore.__init__ = __init__
 
 
 def _patch(module: Any) -> None:
-    if module.__name__ == "torch.distributed.rpc":
-        if module.is_available():
-            importlib.import_module(".rpc", __package__).install(module, gateway.report)
-    elif not launchers.install(module):
-        stores.stand_down()
-        gateway.step_aside("this torchrun starts its workers in a way that the hook does not recognise")
+    if module.__name__ != internals.RPC:
+        launchers.install(module)
+    elif module.is_available():
+        stores.check_rpc()
+        importlib.import_module(".rpc", __package__).install(module, gateway.report)

@@ -12,7 +12,7 @@ from datetime import timedelta
 from types import FrameType
 from typing import Any
 
-from . import capture, fence, gateway, names, preflight
+from . import capture, fence, gateway, internals, launchers, names, preflight
 from .launchers import Launcher
 from .rpc_descriptors import raise_soft_limit
 from .strangers import Lookout
@@ -23,22 +23,16 @@ _PARAMETERS = (
     *("multi_tenant", "master_listen_fd", "use_libuv"),
 )
 _DEFAULT_TIMEOUT = timedelta(seconds=300)
-_INITS = {
-    ("torch.distributed.distributed_c10d", "init_process_group"),
-    ("torch.distributed.rpc", "init_rpc"),
-}
-_LAUNCHERS = (
-    "torch.distributed.elastic.rendezvous.static_tcp_rendezvous",
-    "torch.distributed.elastic.rendezvous.c10d_rendezvous_backend",
-)
 
 # For each of the sidecar's ports, the address that the program asked for.
 _asked: dict[int, tuple[str, int]] = {}
+# The name for whose lack RPC of a fixed size, or dynamic RPC, is left to PyTorch.
+_rpc_lacks: dict[str, str | None] = {}
 
 
-def stand_down() -> None:
-    """From now on, this process and its children use PyTorch's own stores."""
-    os.environ[names.CAPTURE] = "never"
+def check_rpc() -> None:
+    fixed = internals.lacking_for_rpc()
+    _rpc_lacks.update(fixed=fixed, dynamic=fixed or internals.lacking_for_dynamic_rpc())
 
 
 def install(distributed: Any) -> None:
@@ -53,9 +47,8 @@ def install(distributed: Any) -> None:
     @functools.wraps(construct)
     def __init__(store: Any, *args: Any, **kwargs: Any) -> None:
         arguments = {**dict(zip(_PARAMETERS, args)), **kwargs}
-        wanted = (
-            _understand(arguments, sys._getframe(1)) if len(arguments) == len(args) + len(kwargs) else None
-        )
+        caller, well_formed = sys._getframe(1), len(arguments) == len(args) + len(kwargs)
+        wanted = _understand(arguments, caller) if well_formed and _is_recognised(caller) else None
         if wanted and knows_tls and _wants_tls(kwargs):
             wanted = None
         try:
@@ -76,6 +69,23 @@ def install(distributed: Any) -> None:
     # Programs hand these to their peers, for whom the sidecar's port would mean nothing.
     store_class.host = property(lambda one: _asked[real_port(one)][0] if is_captured(one) else real_host(one))
     store_class.port = property(lambda one: _asked[real_port(one)][1] if is_captured(one) else real_port(one))
+
+
+def _is_recognised(caller: FrameType) -> bool:
+    """False, with a word, if the store is for a part of this PyTorch that the hook cannot follow."""
+    if (lacking := launchers.lacking()) and internals.is_called_by(internals.LAUNCHER, caller):
+        os.environ[names.CAPTURE] = "never"  # its workers may be clients of this very store
+        gateway.step_aside(internals.unrecognised(lacking))
+        return False
+    member, _ = internals.purpose(caller)
+    is_fixed = member is not None and member[2] > 0
+    lacking = _rpc_lacks.get("fixed" if is_fixed else "dynamic")
+    if lacking and internals.is_called_by(internals.RPC, caller):
+        feature = "RPC" if _rpc_lacks["fixed"] else "dynamic RPC"
+        # Not a finding: the job's other stores are still captured.
+        gateway.say(f"{internals.unrecognised(lacking)}, so {feature} uses PyTorch's own store")
+        return False
+    return True
 
 
 def _wants_tls(keywords: dict[str, Any]) -> bool:
@@ -106,24 +116,11 @@ def _understand(arguments: dict[str, Any], caller: FrameType) -> capture.Wanted 
     own_socket = arguments.pop("master_listen_fd", None) is not None
     if not isinstance(host, str) or (own_socket and str(port) != os.environ.get(names.MASTER_PORT)):
         return None
-    member, dynamic = _purpose(caller)
+    member, dynamic = internals.purpose(caller)
     workers = max(world, 0) if arguments.get("wait_for_workers", True) and not dynamic else 0
-    launcher = Launcher.running if caller.f_globals.get("__name__") in _LAUNCHERS else None
-    return capture.Wanted(host, port, bool(arguments.get("is_master")), workers, seconds, member, launcher)
-
-
-def _purpose(caller: FrameType) -> tuple[tuple[str, int, int] | None, bool]:
-    """The init that the store is made for, if any, and whether it is for dynamic RPC."""
-    if caller.f_code.co_name != "_create_c10d_store":
-        return None, False
-    frame = caller
-    while frame.f_back and frame.f_globals.get("__name__") == "torch.distributed.rendezvous":
-        if frame.f_code.co_name == "_create_store_from_options":
-            return None, True
-        frame = frame.f_back
-    if (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _INITS:
-        return None, False
-    return (frame.f_code.co_name, caller.f_locals["rank"], caller.f_locals["world_size"]), False
+    launcher = Launcher.running if internals.is_launchers_own(caller) else None
+    is_host, beside_stock = bool(arguments.get("is_master")), any(_rpc_lacks.values())
+    return capture.Wanted(host, port, is_host, workers, seconds, member, launcher, beside_stock)
 
 
 def _obtain_port(wanted: capture.Wanted) -> int | None:
@@ -142,6 +139,7 @@ def _obtain_port(wanted: capture.Wanted) -> int | None:
         grant = _ask(wanted, decision, deadline)
         if grant is not None:
             break
+        wanted = wanted._replace(was_held=True)
     if wanted.launcher:
         wanted.launcher.captured(grant["space"])
     if wanted.member:
@@ -154,7 +152,7 @@ def _ask(wanted: capture.Wanted, decision: capture.Captured, deadline: float) ->
     on_job_port = str(wanted.port) == os.environ.get(names.MASTER_PORT) and not decision.request["launch"]
 
     def while_held() -> bool:
-        if on_job_port or wanted.launcher:
+        if wanted.launcher or (on_job_port and not wanted.beside_stock):
             lookout.look()
         return decision.moot()
 

@@ -1,4 +1,4 @@
-"""While a request on the job's own port is held, looks for proof that a peer runs without the hook.
+"""Finds stock servers, and while a request on the job's own port is held, a peer that runs without the hook.
 
 Such a peer either dials the port, where the host listens meanwhile, or serves it, where the others ask.
 """
@@ -15,9 +15,29 @@ from .master import names_loopback
 
 _VALIDATE = struct.pack("=BI", 0, 0x3C85F7CE)
 _OLD_GREETING = struct.pack("=BQ", 3, 5) + b"init/"
-_QUESTION = _VALIDATE + struct.pack("=BQ", 5, 0)  # a CHECK of no keys, which no client begins with
+# A CHECK of no keys, which no client begins with. Up to 2.0 there is no VALIDATE, and opcodes are one lower.
+_QUESTION = _VALIDATE + struct.pack("=BQ", 5, 0)
+_OLD_QUESTION = struct.pack("=BQ", 4, 0)
 _ASKERS = 64
 _PATIENCE = 0.5
+_PROBE_TIMEOUT = 2.0
+_question = _QUESTION
+
+
+def speak_as(release: tuple[int, ...]) -> None:
+    """An old server would read the newer question as a SET with a key of 22 GB."""
+    global _question
+    _question = _OLD_QUESTION if release < (2, 1) else _QUESTION
+
+
+def is_served(host: str, port: int, timeout: float = _PROBE_TIMEOUT) -> bool:
+    """Whether a stock server answers there. To accept is not enough: a Lookout does, and a service mesh."""
+    try:
+        with socket.create_connection((host, port), timeout) as server:
+            server.sendall(_question, socket.MSG_NOSIGNAL)
+            return server.recv(1) == b"\0"
+    except (OSError, UnicodeError):
+        return False
 
 
 class Lookout:
@@ -65,6 +85,4 @@ class Lookout:
         # The program's own random state must not depend on how long it waited.
         if random.SystemRandom().randrange(max(self._world, 1)) >= _ASKERS:
             return False
-        with socket.create_connection((self._host, self._port), _PATIENCE) as server:
-            server.sendall(_QUESTION, socket.MSG_NOSIGNAL)
-            return server.recv(1) == b"\0"
+        return is_served(self._host, self._port, _PATIENCE)

@@ -141,16 +141,6 @@ def test_the_roster_knows_where_a_python_has_started(new_job):
     assert job.await_roster(lambda roster: roster["hooks"]["nodes"]["names"]) == {"node-": "1"}
 
 
-def test_the_hook_steps_aside_from_internals_that_it_does_not_know(new_job):
-    job = new_job(1)
-    output = job.run("python $PROGRAMS/other_internals.py")
-    assert "rank 0 counted 1" in output
-    [warning] = re.findall("rallypoint: (.*)", output)
-    assert "does not recognise" in warning
-    assert job.await_roster(lambda roster: roster["findings"])[0]["detail"] == warning
-    assert job.roster()["joins"] == []
-
-
 def test_the_override_forces_either_choice_and_refuses_other_words(new_job, rank_of):
     job = new_job(1)
     assert rank_of(job, 0, RALLYPOINT_CAPTURE="never").do("init(); total()") == 1

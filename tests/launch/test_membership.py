@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from support.processes import free_port
 from support.puppets import INIT, Raised, together
 
 pytestmark = pytest.mark.old_torch
@@ -121,10 +122,19 @@ def test_a_descriptor_limit_is_raised_and_reported_if_still_too_low(new_job, ran
     )
 
 
-@pytest.mark.parametrize("unhooked", [pytest.param(0, marks=pytest.mark.needs_torch(2, 2)), 1])
+@pytest.mark.parametrize("unhooked", [0, 1])
 def test_a_peer_without_the_hook_is_found(new_job, rank_of, unhooked):
     job = new_job()
     rank_of(job, 1 - unhooked).begin(INIT)
     job.await_held(1)
     rank_of(job, unhooked, RALLYPOINT_CAPTURE="never").begin(INIT)
     assert finding(job, "stock_client")["nodes"]["names"] == {"node-": str(1 - unhooked)}
+
+
+def test_only_a_stock_server_counts_as_one(new_job, rank_of):
+    rank, served, silent = rank_of(new_job(1), 0), free_port(), free_port()
+    rank.do(f"import socket; listener = socket.create_server(('127.0.0.1', {silent}))")
+    rank.do(f"server = dist.TCPStore('127.0.0.1', {served}, is_master=True)")
+    probe = "from rallypoint_hook.strangers import is_served; is_served('127.0.0.1', {})"
+    assert [rank.do(probe.format(port)) for port in (served, silent, free_port())] == [True, False, False]
+    assert rank.do("server.add('unharmed', 1)") == 1

@@ -1,12 +1,14 @@
 """Nodes with networks and host names of their own, where an address really tells whose store it is."""
 
 import re
+import subprocess
 
 import pytest
 
 from rallypoint_operator import worker_env
 from support.jobs import succeed
 from support.pods import Pods
+from support.processes import wait_until
 
 
 @pytest.fixture
@@ -110,3 +112,21 @@ def test_a_namesake_elsewhere_is_not_this_pod_and_a_services_address_is_the_same
         "print(Master('pod0', False).is_named_by('pod0.other', 0), Master('pod0.service', True).scope())"
     )
     assert succeed([job.start(0, ["python", "-c", code])]) == "False 10.77.0.9\n"
+
+
+def test_a_held_hosts_listener_is_not_taken_for_a_stock_server(pods, pod_job):
+    job = pod_job()
+    command = "torchrun --nnodes 2 --rdzv_backend c10d --rdzv_endpoint pod0:29400 --rdzv_id job "
+    command += "--rdzv_conf read_timeout=200 $PROGRAMS/count.py"
+    shard = pods.shards[0].tree()
+    for process in shard:
+        process.suspend()
+    first = job.start(0, command, injected(job, 0))
+    wait_until(lambda: subprocess.check_output([*pods.prefixes[0], "ss", "-Hltn", "sport = 29400"]))
+    second = job.start(1, command, injected(job, 1), RALLYPOINT_LOG="1")
+    second.await_output("the store at pod0:29400")
+    for process in shard:
+        process.resume()
+    assert "left to PyTorch" not in second.output
+    assert counts(succeed([first, second])) == ["2", "2"]
+    assert findings(job) == {}
