@@ -2,13 +2,12 @@
 
 import errno
 import importlib
-import io
 import pkgutil
 import sys
 
 import click
 
-from rallypoint import commands
+from rallypoint import commands, streams
 from rallypoint_common.errors import SetupError
 
 
@@ -30,8 +29,7 @@ def rallypoint() -> None:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does
+    streams.prepare()
     try:
         sys.exit(rallypoint.main(prog_name="rallypoint", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
