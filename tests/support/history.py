@@ -12,31 +12,33 @@ class Call(NamedTuple):
     ended: float = math.inf
 
 
+def _add(value, delta):
+    total = int(value or 0) + delta
+    return b"%d" % total, total
+
+
+def _compare_set(value, expected, desired):
+    if (value or b"") == expected:
+        return desired, desired
+    return value, expected if value is None else value
+
+
+_OPERATIONS = {
+    "set": lambda value, new: (new, None),
+    "append": lambda value, more: ((value or b"") + more, None),
+    "add": _add,
+    "get": lambda value: (value, value or b""),
+    "check": lambda value: (value, value is not None),
+    "delete": lambda value: (None, int(value is not None)),
+    "compare_set": _compare_set,
+    "push": lambda value, item: ((*(value or ()), item), None),
+    "pop": lambda value: (value[1:], value[0]) if value else (value, None),
+}
+
+
 def step(value, call):
     """The value after the call, and the result that it must have had. A missing key is None."""
-    match call.op, call.arguments:
-        case "set", (new,):
-            return new, None
-        case "append", (more,):
-            return (value or b"") + more, None
-        case "add", (delta,):
-            total = int(value or 0) + delta
-            return b"%d" % total, total
-        case "get", ():
-            return value, value or b""
-        case "check", ():
-            return value, value is not None
-        case "delete", ():
-            return None, int(value is not None)
-        case "compare_set", (expected, desired):
-            if (value or b"") == expected:
-                return desired, desired
-            return value, expected if value is None else value
-        case "push", (item,):
-            return (*(value or ()), item), None
-        case "pop", ():
-            return (value[1:], value[0]) if value else (value, None)
-    raise ValueError(call)
+    return _OPERATIONS[call.op](value, *call.arguments)
 
 
 def is_linearizable(histories):
