@@ -66,15 +66,29 @@ class Launch(TypedDict):
     complete_at: float | None
 
 
+ErrorKind = Literal["duplicate", "world_size", "out_of_range", "timeout"]
+
+
+class Claim(TypedDict):
+    """What one process said of itself. A launcher's `rank` is its node rank, and its `world` counts nodes."""
+
+    node: str
+    pid: int
+    rank: int
+    world: int
+    launcher: bool
+
+
 class MembershipError(TypedDict):
     """A refused join. `message` is the sentence that the rank raised, and it names both sides."""
 
-    kind: Literal["duplicate", "world_size", "out_of_range", "timeout"]
+    kind: ErrorKind
     message: str
     rank: int
     node: str
     at: float
     count: int
+    claims: NotRequired[list[Claim]]  # those sides, the refused one last; a timeout has none
 
 
 FindingKind = Literal[

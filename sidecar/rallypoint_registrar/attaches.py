@@ -74,9 +74,9 @@ class Attaches:
         earlier = space.node_ranks.get(node_rank)
         if earlier is not None and earlier.family != ticket.family:
             if not (earlier.ended or earlier.released):
-                message = refusals.duplicate(f"node rank {node_rank}", earlier, ticket)
-                self._census.refused("duplicate", message, node_rank, ticket)
-                self._spaces.refuse(ticket, message)
+                error = refusals.duplicate(ticket, 0, earlier)
+                self._census.refused(error)
+                self._spaces.refuse(ticket, error["message"])
                 return False
             if self._is_ending(space):
                 return False

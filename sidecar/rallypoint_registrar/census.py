@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from rallypoint_contracts import roster, wire
 from rallypoint_contracts.journal import ReportedWait
@@ -65,25 +65,8 @@ class Census:
         for deaths in self._deaths.values():
             deaths[:] = [death for death in deaths if death["rank"] != rank]
 
-    def refused(
-        self,
-        kind: Literal["duplicate", "world_size", "out_of_range", "timeout"],
-        message: str,
-        rank: int,
-        ticket: Ticket,
-    ) -> None:
-        error = self._errors.setdefault(
-            kind,
-            {
-                "kind": kind,
-                "message": message,
-                "rank": rank,
-                "node": ticket.node,
-                "at": ticket.at,
-                "count": 0,
-            },
-        )
-        error["count"] += 1
+    def refused(self, error: roster.MembershipError) -> None:
+        self._errors.setdefault(error["kind"], error)["count"] += 1
 
     def died(self, tickets: Sequence[Ticket], at: float, how: Any, detail: str) -> None:
         if not how:

@@ -59,7 +59,7 @@ class Joins:
         # All ranks time out together, and naming the missing ones takes a pass over the world.
         message = pending.timeout_message = pending.timeout_message or refusals.join_timeout(pending)
         pending.expired.add(ticket.rank)
-        self._census.refused("timeout", message, ticket.rank, ticket)
+        self._census.refused(refusals.error("timeout", message, ticket))
         self._spaces.refuse(ticket, message)
 
     def _admissible(self, ticket: Ticket, call: Call) -> bool:
@@ -74,17 +74,15 @@ class Joins:
         ):
             rival = seated
         if not 0 <= rank < call.world:
-            message = refusals.out_of_range(ticket, call.world)
-            self._census.refused("out_of_range", message, rank, ticket)
+            error = refusals.out_of_range(ticket, call.world)
         elif rival is not None:
-            message = refusals.duplicate(f"rank {rank}", rival, ticket)
-            self._census.refused("duplicate", message, rank, ticket)
+            error = refusals.duplicate(ticket, call.world, rival)
         elif pending and pending.world != call.world:
-            message = refusals.world_size(ticket, call.world, pending)
-            self._census.refused("world_size", message, rank, ticket)
+            error = refusals.world_size(ticket, call.world, pending)
         else:
             return True
-        self._spaces.refuse(ticket, message)
+        self._census.refused(error)
+        self._spaces.refuse(ticket, error["message"])
         return False
 
     def _hold(self, ticket: Ticket, call: Call) -> None:

@@ -1,6 +1,8 @@
-"""The sentences with which the registrar refuses a request."""
+"""The sentences with which the registrar refuses a request, and what the roster keeps of them."""
 
+from rallypoint_contracts import disputes
 from rallypoint_contracts.ranges import rank_set
+from rallypoint_contracts.roster import Claim, ErrorKind, MembershipError
 from rallypoint_registrar.state import Group, Init, Ticket
 
 LAUNCH_CLOSED = "the torchrun launch that started this process is over, or a newer one has replaced it"
@@ -13,26 +15,35 @@ def _listed(noun: str, numbers: set[int]) -> str:
     return f"{noun}{'s' * (len(numbers) > 1)} {listed['ranges']}{',...' * listed['truncated']}"
 
 
-def duplicate(what: str, first: Ticket, second: Ticket) -> str:
-    message = f"duplicate {what}: claimed by both {first} and {second}"
-    if first.node == second.node:
-        return message
-    return (
-        f"{message}. Each node must start ranks of its own; a bare `accelerate launch` does not, "
-        "and needs --num_machines and --machine_rank"
-    )
+def error(kind: ErrorKind, message: str, ticket: Ticket) -> MembershipError:
+    rank = _claim(ticket)["rank"]
+    return {"kind": kind, "message": message, "rank": rank, "node": ticket.node, "at": ticket.at, "count": 0}
 
 
-def out_of_range(ticket: Ticket, world: int) -> str:
-    return f"rank {ticket.rank} ({ticket}) is out of range for a world size of {world}"
+def _claim(ticket: Ticket, world: int = 0) -> Claim:
+    rank, attach = ticket.rank, ticket.attach
+    if attach and attach.node_rank is not None:
+        rank, world = attach.node_rank, attach.launchers
+    elif ticket.init:
+        world = ticket.init.world
+    return {"node": ticket.node, "pid": ticket.pid, "rank": rank, "world": world, "launcher": bool(attach)}
 
 
-def world_size(ticket: Ticket, world: int, pending: Init) -> str:
-    other = next(iter(pending.seats.values()))
-    return (
-        f"ranks disagree on the world size: rank {ticket.rank} ({ticket}) says {world}, "
-        f"but rank {other.rank} ({other}) says {pending.world}"
-    )
+def _dispute(kind: ErrorKind, ticket: Ticket, world: int, *rivals: Ticket) -> MembershipError:
+    claims = [*map(_claim, rivals), _claim(ticket, world)]
+    return error(kind, disputes.sentence(kind, claims), ticket) | {"claims": claims}
+
+
+def duplicate(ticket: Ticket, world: int, rival: Ticket) -> MembershipError:
+    return _dispute("duplicate", ticket, world, rival)
+
+
+def out_of_range(ticket: Ticket, world: int) -> MembershipError:
+    return _dispute("out_of_range", ticket, world)
+
+
+def world_size(ticket: Ticket, world: int, pending: Init) -> MembershipError:
+    return _dispute("world_size", ticket, world, next(iter(pending.seats.values())))
 
 
 def join_timeout(pending: Init) -> str:

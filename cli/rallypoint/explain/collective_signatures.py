@@ -1,7 +1,8 @@
 """What Gloo and NCCL say. The first match counts."""
 
 from rallypoint.explain.rpc_signatures import NAME_THE_INTERFACE
-from rallypoint.explain.signature import Signature, Weight
+from rallypoint.explain.signature import Signature, Weight, echo
+from rallypoint_operator.diagnosis.victim_errors import VictimError
 
 _EMPTY_STORE = "Give every attempt an empty store (Rallypoint does)."
 _COMPARE_RANKS = "Compare RANK and WORLD_SIZE across all processes."
@@ -77,16 +78,14 @@ SIGNATURES = (
         "WORLD_SIZE. Later, a rank is stuck or slow.",
         _COMPARE_RANKS,
     ),
-    Signature(
-        "gloo-peer-closed", "backend", Weight.ECHO, "Connection closed by peer",
-        r"Connection closed by peer \[",
+    echo(
+        VictimError.GLOO_PEER_CLOSED, "backend",
         "Another rank has exited. The address in the message may be that of another victim, not of the rank "
         "that failed first.",
         _FIND_THE_FIRST,
     ),
-    Signature(
-        "gloo-peer-reset", "backend", Weight.ECHO, "gloo/",
-        r"Connection reset by peer|Broken pipe|Socket (?:unexpectedly )?closed",
+    echo(
+        VictimError.GLOO_PEER_RESET, "backend",
         "A peer died, for example because it ran out of file descriptors.",
         _FIND_THE_FIRST,
     ),
@@ -110,9 +109,8 @@ SIGNATURES = (
         "Find the rank that does not report this timeout. TORCH_NCCL_TRACE_BUFFER_SIZE records the last "
         "collectives of each rank.",
     ),
-    Signature(
-        "nccl-remote", "backend", Weight.ECHO, "ncclRemoteError",
-        r"ncclRemoteError",
+    echo(
+        VictimError.NCCL_REMOTE, "backend",
         "Another rank has exited, or the network to it failed.",
         _FIND_THE_FIRST,
     ),

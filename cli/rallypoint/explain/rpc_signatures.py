@@ -1,6 +1,7 @@
 """What TensorPipe, the transport of torch.distributed.rpc, says. The first match counts."""
 
-from rallypoint.explain.signature import Signature, Weight
+from rallypoint.explain.signature import Signature, Weight, echo
+from rallypoint_operator.diagnosis.victim_errors import VictimError
 
 NAME_THE_INTERFACE = (
     "Set GLOO_SOCKET_IFNAME and TP_SOCKET_IFNAME to the network interface over which the hosts reach "
@@ -49,9 +50,8 @@ SIGNATURES = (
         NAME_THE_INTERFACE,
         leads_to=_LOOPBACK_ERRORS,
     ),
-    Signature(
-        "rpc-followers-timeout", "backend", Weight.ECHO, "timed out in _all_gather",
-        r"Followers (?P<who>.{1,200}?) timed out in _all_gather",
+    echo(
+        VictimError.RPC_FOLLOWERS_TIMEOUT, "backend",
         "The followers {who} never answered the leader. Usually they could not reach it and exited long "
         "before this message.",
         "Read those followers' own errors. If they could not connect: " + NAME_THE_INTERFACE,
@@ -63,10 +63,8 @@ SIGNATURES = (
         "After that the listener refuses every connection.",
         "Keep TCP probes and reachability tests away from TensorPipe's ports, and restart the job.",
     ),
-    Signature(
-        "rpc-peer-gone", "backend", Weight.ECHO, "RPC agent for",
-        r"error when reading incoming (?:request|response) from (?P<peer>[^\s:]+): (?:EOF|eof)"
-        r"(?!.*this is expected to happen during shutdown)",
+    echo(
+        VictimError.RPC_PEER_GONE, "backend",
         "The worker {peer} died or closed its end of the pipe.",
         "Read the exit status of {peer} and the end of its log.",
     ),
@@ -91,23 +89,20 @@ SIGNATURES = (
         "If the leader lives, limit how many ranks make their first call to it at a time (Rallypoint does). "
         "If not, read its exit status.",
     ),
-    Signature(
-        "rpc-shm-listener-gone", "backend", Weight.ECHO, _SOURCE,
-        r"async error on socket: Connection reset|sendmsg: Broken pipe|connect: Connection refused",
+    echo(
+        VictimError.RPC_SHM_LISTENER_GONE, "backend",
         "The RPC leader's shm listener has shut down, after its backlog overflowed or the leader ran out of "
         "file descriptors.",
         "Look for an earlier error in the other ranks' logs. For an overflow: " + _PACE_DIALS,
     ),
-    Signature(
-        "rpc-shm-eof", "backend", Weight.ECHO, _SOURCE,
-        r"\beof \(this error originated(?!.*this is expected to happen during shutdown)",
+    echo(
+        VictimError.RPC_SHM_EOF, "backend",
         "A peer on the same host died or closed its pipe, as happens after a listener overflow and when it "
         "runs out of file descriptors.",
         _READ_THE_PEER,
     ),
-    Signature(
-        "rpc-eof", "backend", Weight.ECHO, _SOURCE,
-        r"EOF: end of file(?!.*this is expected to happen during shutdown)",
+    echo(
+        VictimError.RPC_EOF, "backend",
         "A peer aborted, was killed, or exited without calling rpc.shutdown(). A wrong address does not "
         "cause this.",
         _READ_THE_PEER,

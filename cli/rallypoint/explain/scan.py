@@ -40,14 +40,17 @@ def scan(log: BufferedIOBase) -> list[Sighting]:
         time = stamp.groups("") if (stamp := _TIME.search(raw)) else None
         seen = sightings.get(signature)
         if seen is None or (time and seen.time and time < seen.time):
-            facts = {name: plain(value) for name, value in match.groupdict("").items()}
-            text = plain(line[max(0, match.start() - 250) :], 600)
             tally = (seen.count, seen.ranks) if seen else (0, set())
-            seen = sightings[signature] = Sighting(signature, line_number, text, facts, time, *tally)
+            text = plain(line[max(0, match.start() - 250) :], 600)
+            seen = sightings[signature] = Sighting(signature, line_number, text, _facts(match), time, *tally)
         seen.count += 1
         if len(seen.ranks) < _MOST_RANKS and (rank := _RANK.search(line)):
             seen.ranks.add(int(rank[1]))
     return list(sightings.values())
+
+
+def _facts(match: re.Match[str]) -> dict[str, str]:
+    return {name: plain(value) for name, value in match.groupdict("").items()}
 
 
 def _matches(log: BufferedIOBase) -> Iterator[tuple[int, str, str, Signature, re.Match[str]]]:

@@ -6,6 +6,10 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Literal
 
+from rallypoint_operator.diagnosis.victim_errors import VictimError
+
+ErrorClass = Literal["store", "network", "backend", "program"]
+
 
 class Weight(IntEnum):
     """Ranks write their logs in no common order, so what a message says counts for more than where it is."""
@@ -25,7 +29,7 @@ class Weight(IntEnum):
 @dataclass(frozen=True, eq=False)
 class Signature:
     name: str
-    error_class: Literal["store", "network", "backend", "program"]
+    error_class: ErrorClass
     weight: Weight
     anchor: str
     """Literal text that every such message holds. Logs are searched for anchors, which is far faster."""
@@ -39,3 +43,8 @@ class Signature:
     @cached_property
     def regex(self) -> re.Pattern[str]:
         return re.compile(self.pattern)
+
+
+def echo(error: VictimError, error_class: ErrorClass, cause: str, remedy: str) -> Signature:
+    name = error.name.lower().replace("_", "-")
+    return Signature(name, error_class, Weight.ECHO, error.anchor, error.pattern, cause, remedy)

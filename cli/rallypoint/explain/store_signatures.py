@@ -1,10 +1,10 @@
 """What the TCPStore, torchrun and Rallypoint's hook say. The first match counts."""
 
-from rallypoint.explain.signature import Signature, Weight
+from rallypoint.explain.signature import Signature, Weight, echo
+from rallypoint_operator.diagnosis.victim_errors import GLOO_KEY_TIMEOUT, VictimError
 
 _MORE_DESCRIPTORS = "Raise the soft RLIMIT_NOFILE (ulimit -n) of the process that hosts the store."
 _FIND_THE_ABSENT = "Find the rank that did not start. `rallypoint status` names it in a Rallypoint job."
-_GLOO_KEY = r"wait timeout after \d+ ?ms, keys: \S*(?:/(?:cpu|cuda)/|/rpc_prefix_\d+)/\d+/"
 
 SIGNATURES = (
     Signature(
@@ -73,16 +73,15 @@ SIGNATURES = (
         "Some rank never reached init, or the ranks disagree on WORLD_SIZE.",
         _FIND_THE_ABSENT,
     ),
-    Signature(
-        "store-waiting-for-rank-0", "store", Weight.ECHO, "wait timeout after",
-        _GLOO_KEY + r"0(?![\w/])",
+    echo(
+        VictimError.STORE_WAITING_FOR_RANK_0, "store",
         "Rank 0 did not publish its address. Most often it is healthy, and is itself waiting for a rank "
         "that never connected.",
         "Read the error of rank 0, then find the rank that did not start.",
     ),
     Signature(
         "store-waiting-for-rank", "store", Weight.SYMPTOM, "wait timeout after",
-        _GLOO_KEY + r"(?P<rank>\d+)(?![\w/])",
+        GLOO_KEY_TIMEOUT + r"(?P<rank>\d+)(?![\w/])",
         "No process has RANK {rank}. Either another rank is duplicated, or rank {rank} never started, or "
         "this process has a larger WORLD_SIZE than a job of {rank} ranks.",
         "Compare RANK across all processes, and make WORLD_SIZE the same everywhere.",
@@ -113,16 +112,13 @@ SIGNATURES = (
         "client will wait for ever.",
         "Watch the store from outside, and end the job when it stops answering.",
     ),
-    Signature(
-        "store-gone", "network", Weight.ECHO, "got 0 bytes",
-        # "recvValue failed on" is a mere note, which also comes before a retry that succeeds.
-        r"^(?!.*recv\w+ failed on).*[Ff]ailed to recv, got 0 bytes",
+    echo(
+        VictimError.STORE_GONE, "network",
         "The process that hosts the store has died, or has exited after waiting in vain for a missing rank.",
         "Read the exit status of rank 0 and the end of its log.",
     ),
-    Signature(
-        "store-reset", "network", Weight.ECHO, "Error",
-        r"(?:DistNetwork|Runtime)Error: (?:Connection reset by peer|Broken pipe)",
+    echo(
+        VictimError.STORE_RESET, "network",
         "The store dropped the connection. Its server is out of file descriptors (about 1,000 clients fit "
         "under a limit of 1024), or it has exited.",
         _MORE_DESCRIPTORS + " If it has exited, read its log.",
@@ -133,15 +129,13 @@ SIGNATURES = (
         "Fewer launchers than --nnodes arrived at torchrun's rendezvous.",
         "Find the node that did not start, and check that all use the same --rdzv-id and --rdzv-endpoint.",
     ),
-    Signature(
-        "torchrun-closed", "store", Weight.ECHO, "Error",
-        r"\.RendezvousClosedError\b",
+    echo(
+        VictimError.TORCHRUN_CLOSED, "store",
         "The rendezvous was already closed: the job has ended elsewhere, or its --rdzv-id was used before.",
         "Use a new --rdzv-id, or an empty store, for each run.",
     ),
-    Signature(
-        "torchrun-store-gone", "network", Weight.ECHO, "Error",
-        r"RendezvousConnectionError\b(?!\()",
+    echo(
+        VictimError.TORCHRUN_STORE_GONE, "network",
         "torchrun cannot reach the node that hosts its rendezvous.",
         "Check --rdzv-endpoint, and read the log of the node that it names.",
     ),

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from rallypoint.local.children import LocalProcess
 from rallypoint_contracts.roster import Roster
+from rallypoint_contracts.status import DiagnosedStatus, FirstFailure
 from rallypoint_operator.diagnosis import Diagnosis, Exit, Observation, Worker, diagnose
+from rallypoint_operator.diagnosis.failures import LOST_PEER
 from rallypoint_operator.worker_env import JobShape
 
 _STALL_SECONDS = 5.0
@@ -23,7 +24,7 @@ class Step:
 class Watch:
     def __init__(self, shape: JobShape, nodes: Sequence[LocalProcess], rendezvous_timeout: float) -> None:
         self._shape, self._nodes, self._timeout = shape, nodes, rendezvous_timeout
-        self._status: dict[str, Any] = {}
+        self._status: DiagnosedStatus = {}
         self._said: set[str] = set()
         self._progress = ""
         self._progress_at = 0.0
@@ -46,28 +47,38 @@ class Watch:
             return self._failure(diagnosis, failed[0], now)
         if all(node.code == 0 for node in self._nodes):
             return Step(exit_code=0)
-        return Step(self._news(diagnosis, seen.held_since, now))
+        return Step(self._warnings(diagnosis) + self._news(diagnosis, seen.held_since, now))
 
     def _failure(self, diagnosis: Diagnosis, first: LocalProcess, now: float) -> Step:
-        failure = diagnosis.failure or {}
-        culprit = self._nodes[int(failure["pod"])] if failure.get("pod", "").isdecimal() else first
-        unsure = culprit.code is None or failure.get("reason") == "LostPeer"
-        running = any(node.code is None for node in self._nodes)
-        if unsure and running and now - (first.ended_at or now) < _CULPRIT_SECONDS:
+        failure = diagnosis.failure
+        culprit = self._node_of(failure) or first
+        unsure = culprit.code is None or (failure is not None and failure["reason"] == LOST_PEER)
+        if unsure and self._may_learn_more(first, now):
             return Step()
-        return Step([failure.get("message") or diagnosis.status["message"]], culprit.code or first.code)
+        return Step([(failure or diagnosis.status)["message"]], culprit.code or first.code)
 
-    def _news(self, diagnosis: Diagnosis, held_since: float | None, now: float) -> list[str]:
+    def _node_of(self, failure: FirstFailure | None) -> LocalProcess | None:
+        name = failure.get("pod", "") if failure else ""
+        return self._nodes[int(name)] if name.isdecimal() else None
+
+    def _may_learn_more(self, first: LocalProcess, now: float) -> bool:
+        running = any(node.code is None for node in self._nodes)
+        return running and now - (first.ended_at or now) < _CULPRIT_SECONDS
+
+    def _warnings(self, diagnosis: Diagnosis) -> list[str]:
         warnings = [found["message"] for found in diagnosis.status.get("findings", ())]
         lines = [warning for warning in warnings if warning not in self._said]
         self._said.update(lines)
+        return lines
+
+    def _news(self, diagnosis: Diagnosis, held_since: float | None, now: float) -> list[str]:
         stalled = (held_since and now - held_since >= _STALL_SECONDS) or diagnosis.status.get("waits")
         message = diagnosis.status["message"]
         due = now - self._progress_at >= _STALL_SECONDS if stalled else self._progress and diagnosis.running
-        if due and message != self._progress:
-            lines.append(message)
-            self._progress, self._progress_at = message if stalled else "", now
-        return lines
+        if not due or message == self._progress:
+            return []
+        self._progress, self._progress_at = message if stalled else "", now
+        return [message]
 
     def _worker(self, index: int, node: LocalProcess) -> Worker:
         at = node.started_at

@@ -1,5 +1,8 @@
 """Who is missing and why: one pure function behind a job's status, `rallypoint status` and `rallypoint run`.
 
+Ordered lists of small rules (progress, causes, hooks, verdicts, waits) turn a `Case` into the typed values of
+`findings.py`. Only then come sentences, from `wording.py`, and the status. No rule reads a sentence of ours.
+
 It needs only the standard library. Everything that it returns is bounded in size, and safe to print.
 """
 

@@ -1,26 +1,15 @@
 """Which ranks are missing, and on which node each of them should run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
 from rallypoint_contracts.ranges import node_names, numbers_in
 from rallypoint_contracts.roster import Join
+from rallypoint_operator.diagnosis.findings import Attendance
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import cut, ranges
 
 _MOST_PROCS_PER_NODE = 256
-
-
-@dataclass(frozen=True)
-class Attendance:
-    joined: int
-    expected: int
-    missing: str = ""
-    absent: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """The missing ranks of each node."""
-    beyond: range = range(0)
-    """Missing ranks for which the job has no place."""
 
 
 def attendance(seen: Observation) -> Attendance:
@@ -46,19 +35,11 @@ def _of_join(seen: Observation, join: Join) -> Attendance:
             for node, ranks in places.items()
         )
 
-    # A program may start another number of processes per node than the job declares.
-    layouts = [seen.places()]
-    if world != seen.ranks and seen.nodes and world % seen.nodes == 0 and world <= most:
-        layouts.insert(0, seen.places(world // seen.nodes))
+    layouts = _layouts(seen, world)
     places = next(filter(fits, layouts), None)
-    absent: dict[str, Sequence[int]]
     if places is None:
-        # torchrun's c10d rendezvous deals out ranks in an order of its own, so go by who is not there.
-        places, undealt = layouts[0], iter(sorted(missing))
-        short = set(node_names(join["short_nodes"]))
-        absent = {
-            n: list(islice(undealt, len(r))) for n, r in places.items() if n not in present or n in short
-        }
+        places = layouts[0]
+        absent = _dealt(places, join, missing)
     else:
         absent = {node: [rank for rank in ranks if rank in missing] for node, ranks in places.items()}
     return Attendance(
@@ -68,3 +49,18 @@ def _of_join(seen: Observation, join: Join) -> Attendance:
         absent={node: ranks for node, ranks in absent.items() if ranks},
         beyond=range(max(min(missing, default=world), sum(map(len, places.values()))), world),
     )
+
+
+def _layouts(seen: Observation, world: int) -> list[dict[str, range]]:
+    """A program may start another number of processes per node than the job declares."""
+    most = seen.nodes * _MOST_PROCS_PER_NODE + seen.ranks
+    if world != seen.ranks and seen.nodes and world % seen.nodes == 0 and world <= most:
+        return [seen.places(world // seen.nodes), seen.places()]
+    return [seen.places()]
+
+
+def _dealt(places: Mapping[str, range], join: Join, missing: set[int]) -> dict[str, Sequence[int]]:
+    """torchrun's c10d rendezvous deals out ranks in an order of its own, so go by who is not there."""
+    full = set(node_names(join["nodes"])) - set(node_names(join["short_nodes"]))
+    undealt = iter(sorted(missing))
+    return {node: list(islice(undealt, len(ranks))) for node, ranks in places.items() if node not in full}

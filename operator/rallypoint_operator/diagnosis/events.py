@@ -1,13 +1,13 @@
 """Which news deserves a Kubernetes Event. Each reason is given once per attempt, so there is no flood."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from rallypoint_contracts.status import Cause
-from rallypoint_operator.diagnosis.observation import Observation
-from rallypoint_operator.diagnosis.text import epoch, ranks_named
-from rallypoint_operator.diagnosis.timeline import reached
+from rallypoint_contracts.status import Cause, DiagnosedStatus
+from rallypoint_operator.diagnosis import wording
+from rallypoint_operator.diagnosis.case import Case
+from rallypoint_operator.diagnosis.text import epoch
 
 STALL_SECONDS = 10.0
 LONG_WAIT_EVENT_SECONDS = 60.0
@@ -30,34 +30,45 @@ class Event:
     message: str
 
 
-def new_events(seen: Observation, status: Mapping[str, Any], now: float) -> list[Event]:
-    entry = status["timeline"][-1]
-    fresh = {
-        reason: message for reason, message in _news(seen, status, now) if reason not in entry["reported"]
-    }
-    return [
-        Event("Normal" if reason == "RendezvousComplete" else "Warning", reason, message)
-        for reason, message in fresh.items()
-    ]
-
-
-def _news(seen: Observation, status: Mapping[str, Any], now: float) -> Iterator[tuple[str, str]]:
-    entry = status["timeline"][-1]
+def _preflight(case: Case, status: DiagnosedStatus) -> Iterator[Event]:
     for finding in status.get("findings", ()):
-        yield finding["kind"], finding["message"]
-    if reached(entry, "Complete"):
-        seconds = entry["stages"][-1]["seconds"]
-        yield "RendezvousComplete", f"all {status['ranks']['expected']} ranks joined after {seconds:g} s"
-    if "failure" in entry:
-        yield "FirstFailure", entry["failure"]
-        return
-    last_scheduled = max((worker.scheduled for worker in seen.workers if worker.scheduled), default=now)
+        yield Event("Warning", finding["kind"], finding["message"])
+
+
+def _completion(case: Case, status: DiagnosedStatus) -> Iterator[Event]:
+    if case.complete:
+        message = wording.joined_after(status["ranks"]["expected"], case.entry["stages"][-1]["seconds"])
+        yield Event("Normal", "RendezvousComplete", message)
+
+
+def _failure(case: Case, status: DiagnosedStatus) -> Iterator[Event]:
+    yield Event("Warning", "FirstFailure", status["timeline"][-1]["failure"])
+
+
+def _absentees(case: Case, status: DiagnosedStatus) -> Iterator[Event]:
+    last_scheduled = max(filter(None, (worker.scheduled for worker in case.seen.workers)), default=case.now)
+    patience_over = case.now - last_scheduled > STORE_PATIENCE_SECONDS
     for group in status.get("missing", ()):
-        lasts = group["cause"] == Cause.STORE_UNREACHABLE and now - last_scheduled > STORE_PATIENCE_SECONDS
-        if lasts or group["cause"] in _NEVER_ORDINARY:
-            yield group["cause"], f"waiting for {ranks_named(group['ranks'])}: {group['message']}"
-    if seen.held_since and now - seen.held_since > STALL_SECONDS:
-        yield "RendezvousStalled", status["message"]
-    for wait in status.get("waits", ())[:1]:
-        if now - epoch(wait["since"]) > LONG_WAIT_EVENT_SECONDS:
-            yield "LongWait", wait["message"]
+        if group["cause"] in _NEVER_ORDINARY or (group["cause"] == Cause.STORE_UNREACHABLE and patience_over):
+            yield Event("Warning", group["cause"], wording.waiting_for(group))
+
+
+def _stall(case: Case, status: DiagnosedStatus) -> Iterator[Event]:
+    if (case.held_for() or 0) > STALL_SECONDS:
+        yield Event("Warning", "RendezvousStalled", status["message"])
+
+
+def _long_wait(case: Case, status: DiagnosedStatus) -> Iterator[Event]:
+    for wait in status.get("waits", [])[:1]:
+        if case.now - epoch(wait["since"]) > LONG_WAIT_EVENT_SECONDS:
+            yield Event("Warning", "LongWait", wait["message"])
+
+
+_UNTIL_A_FAILURE = (_preflight, _completion, _absentees, _stall, _long_wait)
+_AFTER_A_FAILURE = (_preflight, _completion, _failure)
+
+
+def new_events(case: Case, status: DiagnosedStatus) -> list[Event]:
+    rules = _AFTER_A_FAILURE if "failure" in status["timeline"][-1] else _UNTIL_A_FAILURE
+    reported = case.entry.get("reported", ())
+    return [event for rule in rules for event in rule(case, status) if event.reason not in reported]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rallypoint_contracts.ranges import node_names
-from rallypoint_contracts.roster import Join, Launch, Roster
+from rallypoint_contracts.roster import Death, Join, Launch, MembershipError, Roster
+from rallypoint_contracts.status import Whereabouts
 from rallypoint_operator.diagnosis.text import plain, some
 from rallypoint_operator.diagnosis.workers import Worker
 from rallypoint_operator.worker_env import Role, node_name
@@ -55,6 +56,18 @@ class Observation:
         """Of a pod and its replacement, the replacement."""
         return {worker.roster_name: worker for worker in sorted(self.workers, key=lambda w: w.created or 0)}
 
+    @property
+    def some_failed(self) -> bool:
+        return any(worker.failed for worker in self.workers)
+
+    @property
+    def deaths(self) -> list[Death]:
+        return self.roster["deaths"] if self.roster else []
+
+    @property
+    def errors(self) -> list[MembershipError]:
+        return self.roster["errors"] if self.roster else []
+
     @cached_property
     def linked(self) -> set[str]:
         return set(node_names(self.roster["sidecars"]["nodes"])) if self.roster else set()
@@ -94,14 +107,15 @@ class Observation:
     def name_of(self, node: str) -> str:
         return plain(self.by_node[node].name if node in self.by_node else node)
 
-    def whereabouts(self, node: str) -> dict[str, str]:
+    def whereabouts(self, node: str) -> Whereabouts:
         host = self.by_node[node].host if node in self.by_node else None
-        return {"pod": self.name_of(node)} | ({"node": host} if host else {})
+        return {"pod": self.name_of(node), "node": host} if host else {"pod": self.name_of(node)}
 
     def introduce(self, nodes: Iterable[str]) -> str:
         """'pod a on node x', or '5 pods (a on x, b on y, c on z and 2 more)'."""
         nodes = list(nodes)
-        shown = [self.whereabouts(node) for node in nodes[:NAMES_SHOWN]]
+        link = " on node " if len(nodes) == 1 else " on "
+        shown = [link.join(map(str, self.whereabouts(node).values())) for node in nodes[:NAMES_SHOWN]]
         if len(nodes) == 1:
-            return f"{self.noun} {' on node '.join(shown[0].values())}"
-        return f"{len(nodes)} {self.noun}s ({some([' on '.join(one.values()) for one in shown], len(nodes))})"
+            return f"{self.noun} {shown[0]}"
+        return f"{len(nodes)} {self.noun}s ({some(shown, len(nodes))})"

@@ -1,36 +1,30 @@
 """Reduces a Kubernetes pod to the few hundred bytes that the diagnosis needs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 from rallypoint_contracts.status import Cause
+from rallypoint_operator.diagnosis.rules import first_finding
 from rallypoint_operator.diagnosis.text import epoch, plain, without_colours
-from rallypoint_operator.diagnosis.workers import DELETED, Exit, Worker
+from rallypoint_operator.diagnosis.victim_errors import marks_lost_store
+from rallypoint_operator.diagnosis.workers import Exit, SidecarCrash, Worker
 from rallypoint_operator.names import ROLE_LABEL, SIDECAR_CONTAINER
 
 Json: TypeAlias = Mapping[str, Any]
+Obstacle: TypeAlias = tuple[Cause, str]
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _ORDINARY_WAITS = {"ContainerCreating", "PodInitializing"}
 _EXCEPTION_LINE = re.compile(r"\b\w*(?:Error|Exception)\b: .*")
-_LOST_STORE = re.compile(
-    r"Dist(?:Store|Network)Error|Rendezvous\w+Error|Broken pipe|Connection reset by peer"
-)
 _LAUNCHER_SUMMARY = "ChildFailedError"
 
 
 def pod_record(pod: Json, role: str | None = None, index: int | None = None) -> Worker:
     """`role` and `index` default to those of a DistributedJob's pod."""
-    metadata, status = pod["metadata"], pod.get("status") or {}
-    conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
-    placed = conditions.get("PodScheduled", {})
-    failure = _failure(pod, conditions)
-    obstacle, detail = _obstacle(pod, conditions)
-    programs = status.get("containerStatuses") or ()
-    starts = [_started(container) for container in programs]
-    restarted = any(c.get("restartCount") for c in programs) and all(_state(c, "running") for c in programs)
+    metadata, placed = pod["metadata"], _condition(pod, "PodScheduled")
+    obstacle, detail = _obstacle(pod) or (None, "")
     return Worker(
         name=metadata["name"],
         index=int((metadata.get("annotations") or {}).get(_INDEX, 0)) if index is None else index,
@@ -38,13 +32,21 @@ def pod_record(pod: Json, role: str | None = None, index: int | None = None) -> 
         host=pod["spec"].get("nodeName"),
         created=_time(metadata.get("creationTimestamp")),
         scheduled=_time(placed.get("lastTransitionTime")) if placed.get("status") == "True" else None,
-        started=max(filter(None, starts), default=None),
+        started=max(filter(None, map(_started, _programs(pod))), default=None),
         obstacle=obstacle,
         detail=plain(detail),
-        failure=failure,
-        restarted=restarted and not metadata.get("deletionTimestamp"),
-        succeeded=status.get("phase") == "Succeeded",
+        failure=_failure(pod),
+        restarted=_runs_again(pod),
+        succeeded=_status(pod).get("phase") == "Succeeded",
     )
+
+
+def _status(pod: Json) -> Json:
+    return pod.get("status") or {}
+
+
+def _condition(pod: Json, kind: str) -> Json:
+    return next((one for one in _status(pod).get("conditions") or () if one["type"] == kind), {})
 
 
 def _time(stamp: str | None) -> float | None:
@@ -61,9 +63,22 @@ def _started(container: Json) -> float | None:
     return _time((_state(container, "running") or _state(container, "terminated") or {}).get("startedAt"))
 
 
+def _programs(pod: Json) -> list[Json]:
+    return _status(pod).get("containerStatuses") or []
+
+
+def _init_containers(pod: Json) -> list[Json]:
+    return _status(pod).get("initContainerStatuses") or []
+
+
 def _containers(pod: Json) -> list[Json]:
-    status = pod.get("status") or {}
-    return [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+    return [*_init_containers(pod), *_programs(pod)]
+
+
+def _runs_again(pod: Json) -> bool:
+    programs = _programs(pod)
+    restarted = any(c.get("restartCount") for c in programs) and all(_state(c, "running") for c in programs)
+    return restarted and not pod["metadata"].get("deletionTimestamp")
 
 
 def _helpers(pod: Json) -> set[str]:
@@ -71,35 +86,50 @@ def _helpers(pod: Json) -> set[str]:
     return {c["name"] for c in pod["spec"].get("initContainers") or () if c.get("restartPolicy") == "Always"}
 
 
-def _failure(pod: Json, conditions: Mapping[str, Json]) -> Exit | None:
-    metadata, status = pod["metadata"], pod.get("status") or {}
-    if status.get("phase") == "Succeeded" and "DisruptionTarget" not in conditions:
+def _failure(pod: Json) -> Exit | None:
+    phase, disruption = _status(pod).get("phase"), _condition(pod, "DisruptionTarget")
+    if phase == "Succeeded" and not disruption:
         return None
-    # What took the pod away comes first, so that it wins a tie with the exit that it caused.
-    exits = []
-    if (disruption := conditions.get("DisruptionTarget", {})).get("status") == "True":
-        words = f"{disruption.get('reason', '')}: {disruption.get('message', '')}"
-        exits.append(Exit(epoch(disruption["lastTransitionTime"]), None, Cause.DISRUPTED, plain(words)))
-    if deadline := _time(metadata.get("deletionTimestamp")):
-        deleted = deadline - (metadata.get("deletionGracePeriodSeconds") or 0)
-        exits.append(Exit(deleted, None, Cause.DISRUPTED, DELETED))
+    exits = [*_deletion(pod), *_program_exits(pod)]
+    if disruption.get("status") == "True":
+        # What took the pod away comes first, so that it wins a tie with the exit that it caused.
+        exits.insert(0, _eviction(disruption, exits))
+    if not exits and phase != "Failed":
+        return None
+    first = min(exits or [_failed_as_a_whole(pod)], key=lambda exit: exit.at)
+    # Kubernetes rounds down to the second, which would put a victim's exit before a rank's exact death.
+    return replace(first, at=first.at + 0.999)
+
+
+def _deletion(pod: Json) -> Iterator[Exit]:
+    if deadline := _time(pod["metadata"].get("deletionTimestamp")):
+        at = deadline - (pod["metadata"].get("deletionGracePeriodSeconds") or 0)
+        yield Exit(at, None, Cause.DISRUPTED, "deleted", deleted=True)
+
+
+def _eviction(disruption: Json, exits: list[Exit]) -> Exit:
+    at, reason = epoch(disruption["lastTransitionTime"]), disruption.get("reason", "")
+    if reason == "TerminationByKubelet":
+        # The kubelet stops the containers first and sets the condition afterwards.
+        at = min([at, *(exit.at for exit in exits)])
+    return Exit(at, None, Cause.DISRUPTED, plain(f"{reason}: {disruption.get('message', '')}"))
+
+
+def _failed_as_a_whole(pod: Json) -> Exit:
+    status = _status(pod)
+    changes = [_time(condition.get("lastTransitionTime")) for condition in status.get("conditions") or ()]
+    at = max(filter(None, changes), default=epoch(pod["metadata"]["creationTimestamp"]))
+    words = f"{status.get('reason', 'Failed')}: {status.get('message', '')}"
+    return Exit(at, None, Cause.DISRUPTED, plain(words))
+
+
+def _program_exits(pod: Json) -> Iterator[Exit]:
     helpers = _helpers(pod)
     for container in _containers(pod):
-        if container["name"] not in helpers:
-            ended = _state(container, "terminated") or _state(container, "terminated", "lastState")
-            if ended and (ended.get("exitCode") or ended.get("reason") == "OOMKilled"):
-                exits.append(_after_sidecar_crash(pod, _container_exit(ended, metadata)))
-    if disruption.get("status") == "True" and disruption.get("reason") == "TerminationByKubelet":
-        # The kubelet stops the containers first and sets the condition afterwards.
-        exits[0] = replace(exits[0], at=min(exit.at for exit in exits))
-    if status.get("phase") == "Failed" and not exits:
-        changes = [_time(condition.get("lastTransitionTime")) for condition in conditions.values()]
-        at = max(filter(None, changes), default=epoch(metadata["creationTimestamp"]))
-        words = f"{status.get('reason', 'Failed')}: {status.get('message', '')}"
-        exits.append(Exit(at, None, Cause.DISRUPTED, plain(words)))
-    first = min(exits, key=lambda exit: exit.at, default=None)
-    # Kubernetes rounds down to the second, which would put a victim's exit before a rank's exact death.
-    return first and replace(first, at=first.at + 0.999)
+        ended = _state(container, "terminated") or _state(container, "terminated", "lastState") or {}
+        if container["name"] not in helpers and (ended.get("exitCode") or ended.get("reason") == "OOMKilled"):
+            exit = _container_exit(ended, pod["metadata"])
+            yield replace(exit, sidecar_crash=_sidecar_crash(pod, exit))
 
 
 def _container_exit(ended: Json, metadata: Json) -> Exit:
@@ -112,15 +142,14 @@ def _container_exit(ended: Json, metadata: Json) -> Exit:
     )
 
 
-def _after_sidecar_crash(pod: Json, ended: Exit) -> Exit:
+def _sidecar_crash(pod: Json, ended: Exit) -> SidecarCrash | None:
     """A rank may outlive its sidecar for hours, and fails only when it next uses the store."""
     sidecar: Json = next((one for one in _containers(pod) if one["name"] == SIDECAR_CONTAINER), {})
     crash = _state(sidecar, "terminated", "lastState") or _state(sidecar, "terminated") or {}
     crashed_at = _time(crash.get("finishedAt")) if crash.get("exitCode") else None
-    if crashed_at is None or crashed_at > ended.at or not _LOST_STORE.search(ended.last_words):
-        return ended
-    words = f"its sidecar had ended with {crash.get('reason', 'Error')}, code {crash['exitCode']}"
-    return replace(ended, last_words=words)
+    if crashed_at is None or crashed_at > ended.at or not marks_lost_store(ended.last_words):
+        return None
+    return SidecarCrash(crash.get("reason", "Error"), crash["exitCode"])
 
 
 def last_words(log_tail: str) -> str:
@@ -130,15 +159,16 @@ def last_words(log_tail: str) -> str:
     return plain(raised[-1] if raised else text.rpartition("\n")[2])
 
 
-def _obstacle(pod: Json, conditions: Mapping[str, Json]) -> tuple[Cause | None, str]:
-    status = pod.get("status") or {}
-    if status.get("phase") in ("Succeeded", "Failed"):
-        return None, ""
-    if not pod["spec"].get("nodeName"):
-        placed = conditions.get("PodScheduled", {})
-        # The scheduler appends its deliberations on preemption to the reason.
-        reason = re.split(r"\.? (?:no new claims to deallocate|preemption:)", placed.get("message", ""))[0]
-        return Cause.UNSCHEDULABLE if placed.get("reason") == "Unschedulable" else Cause.NOT_SCHEDULED, reason
+def _unplaced(pod: Json) -> Obstacle | None:
+    if pod["spec"].get("nodeName"):
+        return None
+    placed = _condition(pod, "PodScheduled")
+    # The scheduler appends its deliberations on preemption to the reason.
+    reason = re.split(r"\.? (?:no new claims to deallocate|preemption:)", placed.get("message", ""))[0]
+    return Cause.UNSCHEDULABLE if placed.get("reason") == "Unschedulable" else Cause.NOT_SCHEDULED, reason
+
+
+def _stuck_container(pod: Json) -> Obstacle | None:
     for container in _containers(pod):
         waiting = _state(container, "waiting") or {}
         reason = waiting.get("reason")
@@ -148,15 +178,28 @@ def _obstacle(pod: Json, conditions: Mapping[str, Json]) -> tuple[Cause | None, 
         if reason and reason not in _ORDINARY_WAITS:
             cause = Cause.IMAGE_PULL if "Image" in reason else Cause.CANNOT_START
             return cause, waiting.get("message") or f"{reason}: {container.get('image', '')}"
+    return None
+
+
+def _initialising(pod: Json) -> Obstacle | None:
     helpers = _helpers(pod)
-    for container in status.get("initContainerStatuses") or ():
+    for container in _init_containers(pod):
         if _state(container, "running") is None:
             continue
         if container["name"] == SIDECAR_CONTAINER and not (container.get("started") and container["ready"]):
             return Cause.STORE_UNREACHABLE, ""
         if container["name"] not in helpers:
             return Cause.STARTING, f"init container {container['name']} is running"
-    programs = status.get("containerStatuses") or ()
-    if not programs or any(_state(container, "waiting") is not None for container in programs):
-        return Cause.STARTING, ""
-    return None, ""
+    return None
+
+
+def _program_to_come(pod: Json) -> Obstacle | None:
+    programs = _programs(pod)
+    waiting = not programs or any(_state(container, "waiting") is not None for container in programs)
+    return (Cause.STARTING, "") if waiting else None
+
+
+def _obstacle(pod: Json) -> Obstacle | None:
+    if _status(pod).get("phase") in ("Succeeded", "Failed"):
+        return None
+    return first_finding((_unplaced, _stuck_container, _initialising, _program_to_come), pod)

@@ -2,125 +2,138 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
-from rallypoint_contracts.status import ATTEMPTS_KEPT
-from rallypoint_operator.diagnosis import verdicts
-from rallypoint_operator.diagnosis.attendance import attendance
-from rallypoint_operator.diagnosis.causes import missing_groups, waiting_message
+from rallypoint_contracts.status import (
+    ATTEMPTS_KEPT,
+    DiagnosedStatus,
+    FindingSummary,
+    FirstFailure,
+    TimelineEntry,
+)
+from rallypoint_operator.diagnosis import records, wording
+from rallypoint_operator.diagnosis.case import Case
 from rallypoint_operator.diagnosis.events import Event, new_events
-from rallypoint_operator.diagnosis.failures import better_informed, first_failure
+from rallypoint_operator.diagnosis.failures import better_informed
+from rallypoint_operator.diagnosis.findings import Dispersing, Progress, RefusedJoin, SplitByHook, Unjoined
+from rallypoint_operator.diagnosis.hooks import hook_use
 from rallypoint_operator.diagnosis.observation import Observation
-from rallypoint_operator.diagnosis.text import counted, plain
-from rallypoint_operator.diagnosis.timeline import attempt_entry, reached
-from rallypoint_operator.diagnosis.warnings import findings, long_waits
+from rallypoint_operator.diagnosis.progress import progress_of
+from rallypoint_operator.diagnosis.text import plain
+from rallypoint_operator.diagnosis.timeline import attempt_entry
+from rallypoint_operator.diagnosis.verdicts import verdict_on, workers_failure
+from rallypoint_operator.diagnosis.waits import awaited_keys
 
 MESSAGE_LIMIT = 2000
 
 
 @dataclass(frozen=True)
+class HookState:
+    """`holds` is None while it is too early to tell."""
+
+    holds: bool | None
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
 class Diagnosis:
-    status: dict[str, Any]
+    status: DiagnosedStatus
     """The fields of STATUS_SCHEMA that have a value. It changes with the job, never with the clock alone."""
     complete: bool
     """Every rank has joined, at some time in this attempt."""
     running: bool
     """Start-up is over: it is complete, or the program runs in a way that needs no joining."""
-    hook: verdicts.HookState
-    verdict: Mapping[str, Any] | None
-    """Why the attempt must end now, shaped like `firstFailure`."""
-    failure: Mapping[str, Any] | None
+    hook: HookState
+    verdict: FirstFailure | None
+    """Why the attempt must end now."""
+    failure: FirstFailure | None
     """This attempt's first failure."""
     events: Sequence[Event]
 
 
 def diagnose(seen: Observation, previous: Mapping[str, Any], now: float) -> Diagnosis:
     """`previous` is the status after the last call, or empty."""
+    stored = cast(DiagnosedStatus, previous)
+    case = _open_case(seen, stored, now)
+    progress, hook, verdict = progress_of(case), hook_use(case), verdict_on(case)
+    failed = verdict or workers_failure(case)
+
+    status = _describe(case, progress)
+    found = records.of_failure(case, failed, status) if failed else None
+    if isinstance(verdict, RefusedJoin | SplitByHook):
+        status["missing"] = []  # those ranks did reach init, and the verdict is the whole cause
+    status = _with_history(case, status, stored, found, ends=verdict is not None)
+    events = new_events(case, status)
+    status["timeline"][-1]["reported"] = [*case.entry.get("reported", ()), *(one.reason for one in events)]
+    return Diagnosis(
+        status=status,
+        complete=case.complete,
+        running=case.complete or isinstance(progress, Unjoined),
+        hook=HookState(hook.holds, wording.hook_reason(hook), wording.hook_use(seen, hook)),
+        verdict=found if verdict else None,
+        failure=_of_this_attempt(case, status.get("firstFailure")),
+        events=events,
+    )
+
+
+def _open_case(seen: Observation, stored: DiagnosedStatus, now: float) -> Case:
     if seen.roster and seen.roster["attempt"] != seen.attempt:
         seen = replace(seen, roster=None)
-    timeline = previous.get("timeline") or []
-    known: Mapping[str, Any] = next((entry for entry in timeline if entry["attempt"] == seen.attempt), {})
-    entry = attempt_entry(seen, known, now)
-    complete, hook = reached(entry, "Complete"), verdicts.hook_condition(seen, now)
-    unjoined = None if complete else _running_unjoined(seen, hook, entry)
+    known = next((entry for entry in stored.get("timeline") or () if entry["attempt"] == seen.attempt), None)
+    return Case(seen, now, stored if known else {}, attempt_entry(seen, known, now))
 
-    status: dict[str, Any]
-    if unjoined:
-        status = {"ranks": {"expected": seen.ranks}, "message": unjoined}
-    elif complete and seen.held_since is None:
-        status = _after_init(seen, previous)
-    else:
-        status = _waiting(seen, now)
-        if known and _dispersing(seen, status, previous):
-            status = {name: previous.get(name) for name in status}
-    status["findings"] = findings(seen) if seen.roster or not known else previous.get("findings")
-    if waits := long_waits(seen, status["ranks"]["expected"]):
-        status["waits"] = waits
-        if not status.get("missing"):
-            status["message"] = waits[0]["message"]
+
+def _describe(case: Case, progress: Progress) -> DiagnosedStatus:
+    seen, status = case.seen, records.of_progress(case, progress)
+    world = status["ranks"]["expected"]
+    status["findings"] = findings = _preflight(case)
+    status["waits"] = waits = [records.of_wait(seen, key, world) for key in awaited_keys(seen, world)]
+    warned = isinstance(progress, Dispersing) and _has_warned(case.earlier, findings)
+    if waits and not status.get("missing"):
+        status["message"], warned = waits[0]["message"], False
     # Gloo hangs on a bad address only after every rank has joined, when the message would look healthy.
-    if status["findings"] and status["findings"][0]["message"] not in status["message"]:
-        status["message"] += f"; warning: {status['findings'][0]['message']}"
+    if findings and not warned:
+        status["message"] = wording.with_warning(status["message"], findings[0]["message"])
+    return status
 
-    verdict = verdicts.membership_error(seen)
-    if not complete and not verdict:
-        verdict = verdicts.split_by_hook(seen, now)
-        limit = seen.rendezvous_timeout
-        if not verdict and limit and seen.held_since and now - seen.held_since >= limit:
-            verdict = verdicts.timed_out(seen, status, now)
-    if verdict and verdict["reason"] != verdicts.RENDEZVOUS_TIMEOUT:
-        status["missing"] = None  # a refused rank did reach init, and the verdict is the whole cause
-    found = verdict or verdicts.given_up(seen, previous if known else {}) or first_failure(seen)
-    latest = better_informed(previous.get("firstFailure"), found, seen.roster is not None)
-    failure = latest if latest and latest["attempt"] == seen.attempt else None
-    if failure:
+
+def _has_warned(earlier: DiagnosedStatus, findings: list[FindingSummary]) -> bool:
+    """Whether the earlier message ends in the same warning. A failure's own message has none."""
+    failure = earlier.get("firstFailure")
+    if (
+        failure
+        and failure["reason"] != records.RENDEZVOUS_TIMEOUT
+        and failure["message"] == earlier["message"]
+    ):
+        return False
+    return findings[:1] == earlier.get("findings", [])[:1]
+
+
+def _preflight(case: Case) -> list[FindingSummary]:
+    if case.seen.roster is None:
+        return case.earlier.get("findings") or []
+    return [records.of_preflight(case.seen, found) for found in case.seen.roster["findings"]]
+
+
+def _with_history(
+    case: Case, status: DiagnosedStatus, stored: DiagnosedStatus, found: FirstFailure | None, ends: bool
+) -> DiagnosedStatus:
+    seen, entry, status = case.seen, case.entry.copy(), status.copy()
+    if latest := better_informed(stored.get("firstFailure"), found, seen.roster is not None):
+        status["firstFailure"] = latest
+    if failure := _of_this_attempt(case, latest):
         entry["failure"] = plain(failure["message"], 400)
-        if verdict or any(worker.failed for worker in seen.workers) or not seen.workers:
+        if ends or seen.some_failed or not seen.workers:
             status["message"] = failure["message"]
-
-    entry["reported"] = list(known.get("reported", ()))
-    earlier = [one for one in timeline if one["attempt"] < seen.attempt]
-    status |= {"firstFailure": latest, "timeline": [*earlier, entry][-ATTEMPTS_KEPT:]}
-    status = {name: value for name, value in status.items() if value}
+    status["timeline"] = [*_before(seen.attempt, stored), entry][-ATTEMPTS_KEPT:]
     status["message"] = plain(status["message"], MESSAGE_LIMIT)
-    events = new_events(seen, status, now)
-    entry["reported"] += [event.reason for event in events]
-    return Diagnosis(status, complete, complete or bool(unjoined), hook, verdict, failure, events)
+    return cast(DiagnosedStatus, {name: value for name, value in status.items() if value})
 
 
-def _waiting(seen: Observation, now: float) -> dict[str, Any]:
-    present = attendance(seen)
-    groups = missing_groups(seen, present, now)
-    message = waiting_message(present, groups)
-    if seen.store_problem and seen.store_problem not in message:
-        message = f"the store is not ready ({plain(seen.store_problem)}); {message}"
-    ranks = {"joined": present.joined, "expected": present.expected, "missing": present.missing}
-    return {"ranks": ranks, "missing": groups, "message": message}
+def _before(attempt: int, stored: DiagnosedStatus) -> list[TimelineEntry]:
+    return [entry for entry in stored.get("timeline") or () if entry["attempt"] < attempt]
 
 
-def _dispersing(seen: Observation, status: Mapping[str, Any], previous: Mapping[str, Any]) -> bool:
-    """Ranks that had joined are giving up or being stopped. That must not hide whom they waited for."""
-    gave_up = seen.roster is not None and any(error["kind"] == "timeout" for error in seen.roster["errors"])
-    joined_before: int = previous.get("ranks", {}).get("joined", 0)
-    fewer: bool = status["ranks"]["joined"] < joined_before < status["ranks"]["expected"]
-    return fewer and (gave_up or "failure" in previous["timeline"][-1])
-
-
-def _after_init(seen: Observation, previous: Mapping[str, Any]) -> dict[str, Any]:
-    world = (seen.sealed_join or previous.get("ranks") or {}).get("expected", seen.ranks)
-    message = f"all {counted(world, 'rank')} joined" if world > 1 else "its one rank joined"
-    if seen.store_problem:
-        message += f"; the store is not ready ({plain(seen.store_problem)})"
-    return {"ranks": {"joined": world, "expected": world, "missing": ""}, "message": message}
-
-
-def _running_unjoined(seen: Observation, hook: verdicts.HookState, entry: Mapping[str, Any]) -> str | None:
-    """Why there is nobody to wait for, if every worker runs and none of them will join."""
-    if not reached(entry, "Started") or seen.held_since or any(worker.failed for worker in seen.workers):
-        return None
-    if hook.holds is False:
-        return f"running; {hook.message}"
-    roster = seen.roster
-    if roster and not (roster["launches"] or roster["errors"]) and roster["first_arrival_at"]:
-        return "running; the program uses the store without a fixed world, so ranks are not counted"
-    return None
+def _of_this_attempt(case: Case, failure: FirstFailure | None) -> FirstFailure | None:
+    return failure if failure and failure["attempt"] == case.seen.attempt else None

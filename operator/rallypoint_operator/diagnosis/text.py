@@ -31,6 +31,8 @@ def some(names: Sequence[str], total: int) -> str:
 
 def ranges(ranks: Collection[int], limit: int = 200) -> str:
     """'0-3,9', ending in ',...' if it was cut."""
+    if isinstance(ranks, range) and len(ranks) > 1:  # it may hold billions
+        return f"{ranks[0]}-{ranks[-1]}"
     written = rank_set(ranks, limit)
     return written["ranges"] + (",..." if written["truncated"] else "")
 

@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 
 from rallypoint_contracts.status import Cause
+from rallypoint_operator.diagnosis.victim_errors import marks_victim
 from rallypoint_operator.worker_env import node_name
 
-DELETED = "deleted"
-"""The last words of a pod that was deleted, but neither evicted nor preempted."""
+
+@dataclass(frozen=True, slots=True)
+class SidecarCrash:
+    reason: str
+    code: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +21,14 @@ class Exit:
     code: int | None
     cause: Cause = Cause.CRASHED
     last_words: str = ""
+    deleted: bool = False
+    """It was taken away by a plain deletion, not by eviction or preemption."""
+    sidecar_crash: SidecarCrash | None = None
+    """Why it lost the store, if its own sidecar is to blame."""
+
+    @property
+    def is_victim(self) -> bool:
+        return self.cause is Cause.CRASHED and not self.sidecar_crash and marks_victim(self.last_words)
 
 
 @dataclass(frozen=True, slots=True)

@@ -110,7 +110,7 @@ def _diagnose(facts: Facts, pods: list[Pod], ready: Condition, pod_problem: str 
 def _ending(facts: Facts, pods: list[Pod], diagnosis: Diagnosis) -> tuple[RestartCause, str] | None:
     if succeeded(facts):
         return None
-    first = diagnosis.failure or {}
+    first: Mapping[str, Any] = diagnosis.failure or {}
     interrupted = [pod for pod in pods if _interrupted(pod)]
     failed = [pod for pod in pods if pod.state.failed and not _done(pod)]
     gave_up = [f"Job {job.name} failed: {job.failure}" for job in facts.jobs if job.failure]

@@ -1,0 +1,40 @@
+"""What every rule is given."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from rallypoint_contracts.status import DiagnosedStatus, TimelineEntry
+from rallypoint_operator.diagnosis.attendance import attendance
+from rallypoint_operator.diagnosis.findings import Attendance
+from rallypoint_operator.diagnosis.observation import Observation
+from rallypoint_operator.diagnosis.timeline import reached
+
+# Python loads the hook as it starts, and the roster lags by a moment.
+HOOK_GRACE_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Case:
+    seen: Observation
+    now: float
+    earlier: DiagnosedStatus
+    """The last status of this attempt, or empty."""
+    entry: TimelineEntry
+    """This attempt's timeline, up to now."""
+
+    @cached_property
+    def complete(self) -> bool:
+        return reached(self.entry, "Complete")
+
+    @cached_property
+    def present(self) -> Attendance:
+        return attendance(self.seen)
+
+    def held_for(self) -> float | None:
+        return self.now - self.seen.held_since if self.seen.held_since else None
+
+    def lacks_hook(self, node: str) -> bool:
+        started = self.seen.by_node[node].started
+        return (
+            started is not None and node not in self.seen.hooked and self.now - started > HOOK_GRACE_SECONDS
+        )
