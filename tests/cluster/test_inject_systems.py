@@ -98,6 +98,8 @@ def test_each_group_of_a_leader_worker_set_has_its_own_store(_crds, namespace):
     namespace.patch("StatefulSet", "serving", {"spec": {"replicas": 1}})
     eventually(lambda: not second.children("Pod") and not second.status(), "the second group's store to go")
     assert first.status()["phase"] == "Running"
+    eventually(lambda: not second.children("Secret"), "the second group's password to go")
+    assert len(first.children("Secret")) == 1
 
     earlier = first.worker_uids()
     namespace.kubectl("delete", LEADER_WORKER_SETS, "serving")

@@ -102,7 +102,11 @@ def test_store_gets_the_priority_of_its_pods():
 
 
 def test_lost_data_is_reported():
-    lost = plan([pod(0), pod(1)], T0 + 2, reports=StoreReports({"store-0": {"lost": True}}))
+    lost = plan(
+        [pod(0), pod(1)],
+        T0 + 2,
+        reports=StoreReports({"store-0": {"lost": True, "attempt": 0, "backlog": 1}}),
+    )
     assert [event.reason for event in lost.events] == ["StoreLost"]
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from rallypoint_operator.control.mirror import Mirror
 from rallypoint_operator.diagnosis import Cause, Exit, Worker
 from rallypoint_operator.diagnosis.text import timestamp
+from rallypoint_operator.gang.conditions import is_true
 from rallypoint_operator.gang.observed import Observed, Pod, ShardSet, WorkerJob, record
 from rallypoint_operator.gang.pacing import write_interval
 from rallypoint_operator.gang.store_state import StoreReports, sysctl_refusal
@@ -111,6 +112,16 @@ def test_preempted_shard_uses_up_no_restart():
     shard = pod(0, name="job-store-0", component="shard", gone=True, disrupted=True, removed_at=NOW - 50)
     assert plan([pod(0, CRASH)], reports=lost).status["restartsByCause"] == {"StoreLost": 1}
     assert plan([pod(0, CRASH)], reports=lost, shards=[shard]).status["restartsByCause"] == {"Disruption": 1}
+
+
+def test_preemption_of_a_shard_is_remembered_in_the_status_for_its_attempt_only():
+    lost = StoreReports({"job-store-0": {"attempt": 0, "lost": True, "backlog": 1}})
+    shard = pod(0, name="job-store-0", component="shard", gone=True, disrupted=True, removed_at=NOW - 50)
+    training = plan([pod(0), pod(1)], shards=[shard]).status
+    # A new operator has never seen the shard's old pod.
+    restarted = plan([pod(0, CRASH)], status=training, reports=lost, now=NOW + 7200, maxRestarts=0).status
+    assert (restarted["restarts"], restarted["restartsByCause"]) == (0, {"Disruption": 1})
+    assert not is_true(restarted, "ShardEvicted")
 
 
 def test_job_with_roles_succeeds_only_when_all_have():

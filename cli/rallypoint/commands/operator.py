@@ -13,8 +13,8 @@ from rallypoint_operator.children.installation import Installation
 @click.option(
     "--kubeconfig",
     type=click.Path(exists=True, dir_okay=False),
-    help="For running outside a pod. It is read once, so its token must not expire, and the shards' pod "
-    "addresses must be reachable from there.",
+    help="For running outside a pod. Its token file or exec plug-in is asked again when the token expires. "
+    "The shards' pod addresses must be reachable from there.",
 )
 @click.option("--metrics-host", default="127.0.0.1", help="Where to serve HTTP; :: is every address.")
 @click.option(

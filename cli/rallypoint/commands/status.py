@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.live import Live
 
 from rallypoint.status.source import DISTRIBUTED_JOB, NotFoundError, Source, Target, UnreachableError
-from rallypoint.status.view import Job, one_line, overview
+from rallypoint.status.view import ShownJob, one_line, overview
 from rallypoint_common.errors import SetupError
 
 _POLL_SECONDS = 1.0
@@ -36,8 +36,11 @@ def command(
     JOB is a DistributedJob's name, or KIND/NAME for a workload whose pods are injected: job/NAME,
     statefulset/NAME, jobset/NAME and so on.
     """
-    source, console = Source(kubeconfig, context, namespace), Console()
-    jobs: Sequence[Job] = _first_status(source, target, watch)
+    source, console = (
+        click.get_current_context().with_resource(Source(kubeconfig, context, namespace)),
+        Console(),
+    )
+    jobs: Sequence[ShownJob] = _first_status(source, target, watch)
     updates = _updates(source, target, jobs) if watch else iter([jobs])
     if output == "json":
         for jobs in updates:
@@ -56,7 +59,7 @@ def command(
     return int(watch and any(job.get("phase") == "Failed" for job in jobs))
 
 
-def _first_status(source: Source, target: Target, watch: bool) -> Sequence[Job]:
+def _first_status(source: Source, target: Target, watch: bool) -> Sequence[ShownJob]:
     """An injected workload has no status until its first pod exists, so a watch waits a little for that."""
     deadline = time.monotonic() + (_FIRST_POD_SECONDS if watch and target.kind != DISTRIBUTED_JOB else 0)
     while True:
@@ -68,7 +71,7 @@ def _first_status(source: Source, target: Target, watch: bool) -> Sequence[Job]:
         time.sleep(_POLL_SECONDS)
 
 
-def _print(console: Console, jobs: Sequence[Job]) -> None:
+def _print(console: Console, jobs: Sequence[ShownJob]) -> None:
     if console.is_terminal:
         console.print(overview(jobs))
         return
@@ -79,7 +82,7 @@ def _print(console: Console, jobs: Sequence[Job]) -> None:
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def _updates(source: Source, target: Target, jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
+def _updates(source: Source, target: Target, jobs: Sequence[ShownJob]) -> Iterator[Sequence[ShownJob]]:
     yield jobs
     answered_at = time.monotonic()
     while not all(job.get("phase") in ("Succeeded", "Failed") for job in jobs):

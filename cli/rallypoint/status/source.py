@@ -1,18 +1,22 @@
 """Reads a job's status from the API server that kubectl would use."""
 
-import json
+import asyncio
 import os
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
+from urllib.parse import quote
 
-import pydantic
-import urllib3
-import yaml
-from kubernetes import client, config
+from kubernetes.aio import client, config
 
+from rallypoint.status.view import ShownJob
 from rallypoint_common.errors import SetupError
+from rallypoint_contracts import wire
+from rallypoint_contracts.status import InjectedStatus
 from rallypoint_operator import names
+from rallypoint_operator.control.api import REQUEST_ERRORS, RESOURCES, Api, ApiError, NotKubernetes
+from rallypoint_operator.control.login import BAD_KUBECONFIG, Login
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.injection.record import SELECTOR, recorded_owner, recorded_status
 
@@ -27,10 +31,6 @@ _SHORT_NAMES = {
 }
 _TIMEOUT_SECONDS = 10
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-# The client does not check a kubeconfig's shape before it reads it.
-_BAD_KUBECONFIG = (
-    config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError, KeyError,
-)  # fmt: skip
 
 
 class UnreachableError(SetupError):
@@ -58,49 +58,68 @@ class Target:
 
 
 class Source:
-    def __init__(self, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
-        settings = client.Configuration()
-        default_namespace = _configure(settings, kubeconfig, context)
-        settings.retries = 0
-        self._api = client.ApiClient(settings)
-        self._namespace = namespace or default_namespace
+    """A context manager. One login serves all its reads, so a watch does not run a plug-in each second."""
 
-    def read(self, target: Target) -> list[dict[str, Any]]:
-        """The status of each gang of the target, with its kind, namespace and name."""
+    def __init__(self, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
+        self._namespace, self._host = namespace or "", ""
+
+        async def configure(settings: client.Configuration) -> None:
+            default_namespace = await _configure(settings, kubeconfig, context)
+            self._namespace, self._host = namespace or default_namespace, settings.host
+
+        self._login, self._stack, self._runner = Login(configure), AsyncExitStack(), asyncio.Runner()
+        self._api = Api(self._login, _TIMEOUT_SECONDS)
+
+    def __enter__(self) -> Self:
         try:
-            found = (
-                self._distributed_job(target) if target.kind == DISTRIBUTED_JOB else self._injected(target)
-            )
-        except client.ApiException as error:
+            self._runner.run(self._stack.enter_async_context(self._login))
+        except BaseException:
+            self._runner.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._runner:
+            self._runner.run(self._stack.aclose())
+
+    def read(self, target: Target) -> list[ShownJob]:
+        """The status of each gang of the target, with its kind, namespace and name."""
+        reader = self._distributed_job if target.kind == DISTRIBUTED_JOB else self._injected
+        try:
+            found = self._runner.run(reader(target))
+        except ApiError as error:
             raise self._refusal(target, error) from error
-        except urllib3.exceptions.HTTPError as error:
-            reason = plain(str(getattr(error, "reason", error)))
-            raise UnreachableError(f"cannot reach {self._api.configuration.host}: {reason}") from error
-        except (pydantic.ValidationError, json.JSONDecodeError) as error:
+        except NotKubernetes as error:
             raise self._not_kubernetes() from error
+        except REQUEST_ERRORS as error:
+            raise UnreachableError(
+                f"cannot reach {self._host}: {plain(str(error) or 'timed out')}"
+            ) from error
+        except wire.Unreadable as error:
+            raise SetupError(plain(str(error), 500)) from error
         return [
             {"kind": kind, "namespace": self._namespace, "name": name, **status}
             for kind, name, status in found
         ]
 
-    def _distributed_job(self, target: Target) -> list[tuple[str, str, dict[str, Any]]]:
-        job = client.CustomObjectsApi(self._api).get_namespaced_custom_object(
-            names.GROUP, names.VERSION, self._namespace, names.PLURAL, target.name,
-            _request_timeout=_TIMEOUT_SECONDS,
-        )  # fmt: skip
-        if not isinstance(job, dict) or job.get("kind") != names.KIND:
+    async def _distributed_job(self, target: Target) -> list[tuple[str, str, InjectedStatus]]:
+        path = RESOURCES[names.KIND].path(quote(self._namespace, safe=""), quote(target.name, safe=""))
+        job = await self._api.request("GET", path)
+        if job.get("kind") != names.KIND:
             raise self._not_kubernetes()
-        return [(names.KIND, target.name, job.get("status") or {})]
+        status = job.get("status") or {}
+        # Only checked: `-o json` also shows the fields of a later release.
+        wire.convert(status, InjectedStatus, f"the status of {target.name}")
+        return [(names.KIND, target.name, cast(InjectedStatus, status))]
 
-    def _injected(self, target: Target) -> list[tuple[str, str, dict[str, Any]]]:
-        records = client.CoreV1Api(self._api).list_namespaced_config_map(
-            self._namespace,
-            label_selector=SELECTOR,
-            _request_timeout=_TIMEOUT_SECONDS,
-        )
+    async def _injected(self, target: Target) -> list[tuple[str, str, InjectedStatus]]:
+        path = RESOURCES["ConfigMap"].path(quote(self._namespace, safe=""))
+        records = await self._api.request("GET", path, labelSelector=SELECTOR)
+        if records.get("kind") != "ConfigMapList":
+            raise self._not_kubernetes()
         found = [
             (owner.kind, owner.name, recorded_status(record))
-            for record in self._api.sanitize_for_serialization(records.items)
+            for record in records["items"]
             if (owner := recorded_owner(record)) and Target(owner.kind.lower(), owner.name) == target
         ]
         if not found:
@@ -112,27 +131,23 @@ class Source:
         return sorted(found, key=lambda gang: gang[2].get("group", 0))
 
     def _not_kubernetes(self) -> SetupError:
-        return SetupError(f"{self._api.configuration.host} does not answer as a Kubernetes API server")
+        return SetupError(f"{self._host} does not answer as a Kubernetes API server")
 
-    def _refusal(self, target: Target, error: Any) -> SetupError:
-        if error.status == 404 and target.kind != DISTRIBUTED_JOB:
+    def _refusal(self, target: Target, error: ApiError) -> SetupError:
+        if error.code == 404 and target.kind != DISTRIBUTED_JOB:
             return self._not_kubernetes()  # a list of ConfigMaps is never absent
-        try:
-            message = plain(json.loads(error.body)["message"], 500)
-        except (ValueError, TypeError, KeyError):
-            if error.status == 404:
-                return SetupError("this cluster does not know DistributedJobs: is Rallypoint installed?")
-            message = plain(str(error.reason))
-        if error.status == 404:
+        if error.code == 404 and not error.explained:
+            return SetupError("this cluster does not know DistributedJobs: is Rallypoint installed?")
+        if error.code == 404:
             return NotFoundError(
                 f"no DistributedJob {plain(target.name)} in namespace {self._namespace} "
                 "(for another kind of job, use KIND/NAME)"
             )
-        passing = not error.status or error.status == 429 or error.status >= 500
-        return (UnreachableError if passing else SetupError)(f"{self._api.configuration.host}: {message}")
+        passing = error.code == 429 or error.code >= 500
+        return (UnreachableError if passing else SetupError)(f"{self._host}: {plain(str(error), 500)}")
 
 
-def _configure(settings: Any, kubeconfig: str | None, context: str | None) -> str:
+async def _configure(settings: client.Configuration, kubeconfig: str | None, context: str | None) -> str:
     """Fills in the server and the credentials, and returns the default namespace."""
     chosen = kubeconfig or os.environ.get("KUBECONFIG")
     paths = chosen or os.path.expanduser("~/.kube/config")
@@ -141,9 +156,9 @@ def _configure(settings: Any, kubeconfig: str | None, context: str | None) -> st
             config.load_incluster_config(settings)
             return _OWN_NAMESPACE.read_text()
         loader = _loader(paths, context)
-        loader.load_and_set(settings)
+        await loader.load_and_set(settings)
         return str(loader.current_context["context"].get("namespace") or "default")
-    except _BAD_KUBECONFIG as error:
+    except BAD_KUBECONFIG as error:
         raise SetupError(f"cannot use the kubeconfig {paths}: {plain(str(error))}") from error
 
 

@@ -1,16 +1,14 @@
 """Lays a job's status out for a terminal. Every cell goes through `_text`, so users' text stays text."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from rallypoint_contracts.status import InjectedStatus
 from rallypoint_operator.diagnosis.report import MESSAGE_LIMIT
 from rallypoint_operator.diagnosis.text import plain
-
-Job: TypeAlias = Mapping[str, Any]
 
 _BAR_WIDTH = 24
 _PHASE_STYLES = {"Running": "green", "Succeeded": "green", "Failed": "red", "Restarting": "yellow"}
@@ -20,17 +18,25 @@ _SHOULD_HOLD = ("StoreReady", "HookActive")
 _STORELESS = ("Succeeded", "Failed", "Suspended")
 
 
-def overview(jobs: Sequence[Job]) -> RenderableType:
+class ShownJob(InjectedStatus):
+    """A gang's status, and whose it is."""
+
+    kind: str
+    namespace: str
+    name: str
+
+
+def overview(jobs: Sequence[ShownJob]) -> RenderableType:
     sections = [section for job in jobs for section in _sections(job)]
     return Group(*[part for section in sections for part in (Text(), section)][1:])
 
 
-def one_line(job: Job) -> str:
+def one_line(job: ShownJob) -> str:
     parts = [_group(job), job.get("phase", "Unknown"), _progress(job), job.get("message", _NO_STATUS)]
     return "  ".join(plain(part, MESSAGE_LIMIT) for part in parts if part)
 
 
-def _group(job: Job) -> str:
+def _group(job: ShownJob) -> str:
     return f"group {job['group']}" if "group" in job else ""
 
 
@@ -47,15 +53,15 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return table
 
 
-def _progress(job: Job) -> str:
-    ranks = job.get("ranks") or {}
-    if "joined" not in ranks or not ranks.get("expected"):
+def _progress(job: ShownJob) -> str:
+    ranks = job.get("ranks")
+    if not ranks or "joined" not in ranks or not ranks["expected"]:
         return ""
     filled = _BAR_WIDTH * ranks["joined"] // ranks["expected"]
     return f"[{'#' * filled}{'.' * (_BAR_WIDTH - filled)}] {ranks['joined']}/{ranks['expected']} joined"
 
 
-def _sections(job: Job) -> Iterator[Table]:
+def _sections(job: ShownJob) -> Iterator[Table]:
     yield _table(["", ""], _summary(job))
     if groups := job.get("missing"):
         rows = [(group["ranks"], group["cause"], group["message"]) for group in groups]
@@ -69,7 +75,7 @@ def _sections(job: Job) -> Iterator[Table]:
         yield _table(["ATTEMPT", "STAGE", "AFTER", "SLOWEST"], stages)
 
 
-def _summary(job: Job) -> Iterator[tuple[str, object]]:
+def _summary(job: ShownJob) -> Iterator[tuple[str, object]]:
     phase = job.get("phase", "Unknown")
     yield "Job", f"{job['kind']} {job['namespace']}/{job['name']} {_group(job)}"
     yield "Phase", _text(f"{phase} (attempt {job.get('attempt', 0)})", _PHASE_STYLES.get(phase, ""))
@@ -78,7 +84,7 @@ def _summary(job: Job) -> Iterator[tuple[str, object]]:
     yield "Message", job.get("message", _NO_STATUS)
     if failure := job.get("firstFailure"):
         when = f"attempt {failure['attempt']}, {failure['time']}"
-        repeated = failure["message"] in job.get("message", "")
+        repeated = failure["message"] == job.get("message")
         words = failure["reason"] if repeated else f"{failure['reason']}: {failure['message']}"
         yield "First failure", _text(f"{words} ({when})", "red")
     for condition in job.get("conditions", ()):
@@ -86,10 +92,11 @@ def _summary(job: Job) -> Iterator[tuple[str, object]]:
             yield condition["type"], f"False: {condition.get('message') or condition.get('reason')}"
 
 
-def _stages(job: Job) -> Iterator[Sequence[object]]:
+def _stages(job: ShownJob) -> Iterator[Sequence[object]]:
+    in_summary = job["firstFailure"]["attempt"] if "firstFailure" in job else None
     for entry in job.get("timeline", ()):
         for stage in entry.get("stages", ()):
             slowest = ", ".join(f"{one['pod']} ({one['seconds']:g} s)" for one in stage.get("slowest", ()))
             yield entry["attempt"], stage["name"], f"{stage['seconds']:g} s", slowest
-        if "failure" in entry and entry["attempt"] != job.get("firstFailure", {}).get("attempt"):
+        if "failure" in entry and entry["attempt"] != in_summary:
             yield entry["attempt"], "Failed", "", entry["failure"]

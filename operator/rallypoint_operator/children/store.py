@@ -25,8 +25,8 @@ class StoreRequest:
     """Whether any worker uses the node's network."""
     priority_class: str | None = None
     """That of the workers. At a lower priority, the job's own pods could preempt its store."""
-    password_co_owner: Json | None = None
-    """A second owner reference for the password."""
+    password_owners: list[Json] | None = None
+    """The password's owner references, if they are not those of the other children."""
 
 
 def password_secret(gang: Gang, password: str) -> Json:

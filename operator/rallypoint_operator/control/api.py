@@ -4,13 +4,14 @@ import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+import aiohttp
 from kubernetes.aio.client import ApiClient
 
 from rallypoint_operator import names
+from rallypoint_operator.control.login import Login
 from rallypoint_operator.names import Json
 
 PAGE_SIZE = 200
-_TIMEOUT = 30
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class ApiError(Exception):
     def __init__(self, code: int, status: Json) -> None:
         super().__init__(status.get("message") or f"HTTP {code}")
         self.code = code
+        self.explained = "message" in status
+        """It came as Kubernetes' own Status, and not from a proxy or for a path that no API serves."""
         # Admission can answer a creation with a 409 too, when it loses a race to update a quota.
         self.already_exists = status.get("reason") == "AlreadyExists"
         self.names_a_field = any(
@@ -49,26 +52,51 @@ class ApiError(Exception):
         )
 
 
+class NotKubernetes(aiohttp.ClientError):
+    """A request succeeded, but its answer is no JSON object."""
+
+
+REQUEST_ERRORS = (ApiError, aiohttp.ClientError, TimeoutError)
+
+
+def _parsed(data: bytes) -> Json | None:
+    try:
+        parsed = json.loads(data)
+    except ValueError:
+        return None
+    return parsed if isinstance(parsed, dict) else None
+
+
 class Api:
-    def __init__(self, client: ApiClient) -> None:
-        self._client = client
+    def __init__(self, login: Login, timeout: float = 30) -> None:
+        self._login, self._timeout = login, timeout
 
     async def request(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
+        """Raises one of REQUEST_ERRORS."""
+        client = self._login.client
+        code, answer = await self._send(client, method, path, body, query)
+        if code == 401:
+            await self._login.renew(client)
+            code, answer = await self._send(self._login.client, method, path, body, query)
+        if code >= 300:
+            raise ApiError(code, answer or {})
+        if answer is None:
+            raise NotKubernetes(f"{client.configuration.host} does not answer as a Kubernetes API server")
+        return answer
+
+    async def _send(
+        self, client: ApiClient, method: str, path: str, body: Json | None, query: dict[str, str]
+    ) -> tuple[int, Json | None]:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        _, url, headers, _, _ = await self._client.param_serialize(
+        _, url, headers, _, _ = await client.param_serialize(
             method,
             path,
             query_params=list(query.items()),
             header_params={"Accept": "application/json", "Content-Type": content_type},
             auth_settings=["BearerToken"],
         )
-        response = await self._client.call_api(method, url, headers, body, _request_timeout=_TIMEOUT)
-        data = await response.read()
-        if response.status >= 300:
-            is_json = "json" in response.headers.get("Content-Type", "")
-            raise ApiError(response.status, json.loads(data) if is_json else {})
-        result: Json = json.loads(data)
-        return result
+        response = await client.call_api(method, url, headers, body, _request_timeout=self._timeout)
+        return response.status, _parsed(await response.read())
 
     async def _unless_missing(self, method: str, path: str, body: Json | None = None) -> Json | None:
         try:
@@ -79,7 +107,10 @@ class Api:
             return None
 
     async def get(self, kind: str, namespace: str, name: str) -> Json | None:
-        return await self._unless_missing("GET", RESOURCES[kind].path(namespace, name))
+        return await self.get_at(RESOURCES[kind].path(namespace, name))
+
+    async def get_at(self, path: str) -> Json | None:
+        return await self._unless_missing("GET", path)
 
     async def pages(self, kind: str, namespace: str, selector: str) -> AsyncIterator[Json]:
         """The pages of one consistent list, whose items have their kind filled in."""

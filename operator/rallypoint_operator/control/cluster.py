@@ -55,8 +55,11 @@ class Cluster:
                         self.mirror.note(item)
                 self.mirror.note_listed(gang.key, kind, uids, version)
 
-    async def create(self, gang: Gang, body: Json) -> None:
-        """Creates a child unless the gang has it. Never takes over another's object. Raises ChildRejected."""
+    async def create(self, gang: Gang, body: Json) -> Json | None:
+        """Creates a child unless the gang has it. Never takes over another's object. Raises ChildRejected.
+
+        Returns the child, or None for a Secret that exists, since the operator may read none.
+        """
         kind, name = body["kind"], body["metadata"]["name"]
         try:
             created: Json | None = await self.api.create(body)
@@ -69,7 +72,7 @@ class Cluster:
                 reason = "InvalidSpec" if final else "Rejected"
                 raise ChildRejected(reason, f"cannot create {kind} {name}: {error}", final) from None
             if kind == "Secret":
-                return
+                return None
             created = await self.api.get(kind, gang.namespace, name)
         if created is None or created["metadata"].get("labels", {}).get(names.GANG_LABEL) != gang.id:
             raise ChildRejected(
@@ -77,6 +80,7 @@ class Cluster:
             )
         if kind in MIRRORED_KINDS:
             self.mirror.note(created)
+        return created
 
     async def patch(self, gang: Gang, child: Child, patch: Json) -> None:
         # With the UID in it, the patch cannot apply to a later object of the same name.

@@ -1,15 +1,20 @@
-"""Posts a gang's Kubernetes Events, each of them once."""
+"""Posts a gang's Kubernetes Events, each once. One that fails is tried again, and holds nothing up."""
 
 import logging
+import math
 import time
 
 from rallypoint_operator import names
-from rallypoint_operator.control.api import Api, ApiError
+from rallypoint_operator.control.api import REQUEST_ERRORS, Api, ApiError
 from rallypoint_operator.diagnosis import Event
-from rallypoint_operator.diagnosis.text import timestamp
-from rallypoint_operator.names import Gang
+from rallypoint_operator.diagnosis.text import epoch, timestamp
+from rallypoint_operator.names import Gang, Json
 
 MAX_MESSAGE = 1024  # the API server's
+FIRST_RETRY_SECONDS = 1.0
+MAX_RETRY_SECONDS = 120.0
+# The API server would have dropped it by then.
+KEPT_SECONDS = 3600
 
 logger = logging.getLogger(__name__)
 
@@ -17,14 +22,21 @@ logger = logging.getLogger(__name__)
 class Events:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._posted: set[str] = set()
+        self._known: set[str] = set()
+        self._unposted: list[Json] = []
+        self._backoff = self._retry_at = 0.0
 
-    async def post(self, gang: Gang, attempt: int, event: Event) -> None:
+    @property
+    def delay(self) -> float:
+        """Seconds until `flush` has something to do."""
+        return self._retry_at - time.monotonic() if self._unposted else math.inf
+
+    def add(self, gang: Gang, attempt: int, event: Event) -> None:
         """On the gang's owner. The name follows from the news, so not even a new operator repeats it."""
         owner = {key: (gang.owner or {}).get(key) for key in ("apiVersion", "kind", "name", "uid")}
         news = f"{gang.id}/{owner['uid']}/{attempt}/{event.reason}"
         name = f"{gang.name}.{names.digest(news)[:16]}"
-        if name in self._posted:
+        if name in self._known:
             return
         now = timestamp(time.time())
         body = {
@@ -40,9 +52,31 @@ class Events:
             "lastTimestamp": now,
             "count": 1,
         }
+        self._known.add(name)
+        self._unposted.append(body)
+
+    async def flush(self) -> None:
+        """Stops at the first failure. That Event goes to the back, so it cannot keep the others out."""
+        if self.delay > 0:
+            return
+        while self._unposted:
+            body = self._unposted.pop(0)
+            if time.time() - epoch(body["firstTimestamp"]) < KEPT_SECONDS and not await self._post(body):
+                self._unposted.append(body)
+                self._backoff = min(2 * self._backoff or FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
+                self._retry_at = time.monotonic() + self._backoff
+                return
+        self._backoff = 0.0
+
+    async def _post(self, body: Json) -> bool:
         try:
             await self._api.create(body)
-        except ApiError as error:
-            if not error.already_exists:
-                logger.warning("%s/%s: cannot post an Event: %s", gang.namespace, gang.name, error)
-        self._posted.add(name)
+        except REQUEST_ERRORS as error:
+            if isinstance(error, ApiError) and error.already_exists:
+                return True
+            metadata = body["metadata"]
+            logger.warning(
+                "%s/%s: cannot post this Event yet: %r", metadata["namespace"], metadata["name"], error
+            )
+            return False
+        return True

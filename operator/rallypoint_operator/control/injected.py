@@ -1,42 +1,35 @@
-"""Reconciles injected gangs: observe, decide, write the status, provide or release the store."""
+"""The policy for an injected gang, whose pods are another's and whose status is in a ConfigMap."""
 
 import contextlib
 import logging
-import math
 import time
 from dataclasses import replace
 
-from rallypoint_contracts.status import FINISHED, Cause
+from rallypoint_contracts.status import FINISHED, Cause, InjectedStatus
 from rallypoint_operator import names
 from rallypoint_operator.children.store import StoreRequest
 from rallypoint_operator.control import stores
-from rallypoint_operator.control.api import ApiError, Resource
+from rallypoint_operator.control.api import ApiError
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
-from rallypoint_operator.control.events import Events
-from rallypoint_operator.control.loops import RESYNC_SECONDS
 from rallypoint_operator.control.metrics import JobMetrics
-from rallypoint_operator.control.retries import Retries
-from rallypoint_operator.diagnosis import Event
-from rallypoint_operator.gang.observed import GangKey
-from rallypoint_operator.gang.pacing import write_interval
-from rallypoint_operator.gang.plan import IDLE_SECONDS, Plan
+from rallypoint_operator.control.owners import OwnerReader
+from rallypoint_operator.control.reconciler import Decision, Gangs
+from rallypoint_operator.gang.observed import Observed, Pod
+from rallypoint_operator.gang.plan import Plan, Rejection
+from rallypoint_operator.gang.store_state import StoreReports
 from rallypoint_operator.injection.decide import decide
-from rallypoint_operator.injection.placement import Owner, Refusal, is_labelled, place
-from rallypoint_operator.injection.record import record_body, recorded_owner, recorded_status
+from rallypoint_operator.injection.placement import InjectedGang, Owner, Refusal, is_labelled, place
+from rallypoint_operator.injection.record import record_body, recorded_owner, resumable_status
 from rallypoint_operator.injection.scene import Member, Scene, active_pods, store_in_use
-from rallypoint_operator.injection.workloads import READERS, Workload
+from rallypoint_operator.injection.workloads import OWNER_POLL_SECONDS, READERS, Workload
 from rallypoint_operator.names import Json
-
-# Owners are read, not watched: their CRDs may come and go, and most Jobs in a cluster are not ours.
-OWNER_POLL_SECONDS = 30
 
 logger = logging.getLogger(__name__)
 
 
 class InjectionController:
     def __init__(self, cluster: Cluster, metrics: JobMetrics) -> None:
-        self._cluster, self._metrics = cluster, metrics
-        self._gangs: dict[GangKey, _InjectedReconciler] = {}
+        self._cluster, self._gangs = cluster, Gangs[InjectedPolicy](cluster, metrics)
 
     def notice_pod(self, pod: Json, deleted: bool) -> None:
         if deleted or not is_labelled(pod):
@@ -44,203 +37,177 @@ class InjectionController:
         metadata = pod["metadata"]
         # A pod that has lost its owner, or whose annotations were spoilt later, stays as it was first seen.
         with contextlib.suppress(Refusal):
-            owner = place(pod).owner
-            if owner.gang(metadata["namespace"]).id == metadata["labels"].get(names.GANG_LABEL):
-                members = self._reconciler(owner, metadata["namespace"]).members
-                if metadata["uid"] not in members:
-                    members[metadata["uid"]] = Member.of(pod)
+            owner, namespace = place(pod).owner, metadata["namespace"]
+            if (gang := owner.gang(namespace)).id == metadata["labels"].get(names.GANG_LABEL):
+                policy = self._gangs.wake(gang.key) or self._add(owner, namespace, None)
+                if metadata["uid"] not in policy.members:
+                    policy.members[metadata["uid"]] = Member.of(pod)
 
     def notice_record(self, record: Json, deleted: bool) -> None:
-        if owner := recorded_owner(record):
-            self._reconciler(owner, record["metadata"]["namespace"]).notice_record(record, deleted)
+        metadata, owner = record["metadata"], recorded_owner(record)
+        namespace = metadata["namespace"]
+        gang_id = owner.gang(namespace).id if owner else metadata["labels"].get(names.GANG_LABEL, "")
+        if policy := self._gangs.wake((namespace, gang_id)):
+            policy.notice_record(record, deleted)
+        elif owner:
+            self._add(owner, namespace, None if deleted else record)
 
-    def _reconciler(self, owner: Owner, namespace: str) -> "_InjectedReconciler":
-        gang = owner.gang(namespace)
-        if gang.key not in self._gangs:
-            self._gangs[gang.key] = _InjectedReconciler(self._cluster, owner, namespace)
-        self._cluster.loops.start(gang.key, f"{namespace}/{gang.name}", lambda: self._reconcile(gang.key))
-        return self._gangs[gang.key]
-
-    async def _reconcile(self, key: GangKey) -> float | None:
-        reconciler = self._gangs[key]
-        delay = await reconciler.reconcile()
-        gang, status = reconciler.gang, reconciler.status
-        if delay is None:
-            del self._gangs[key]
-            self._metrics.forget(gang.namespace, gang.name)
-        elif status:
-            self._metrics.record(gang.namespace, gang.name, status)
-        return delay
+    def _add(self, owner: Owner, namespace: str, record: Json | None) -> "InjectedPolicy":
+        return self._gangs.add(InjectedPolicy(self._cluster, owner, namespace, record))
 
 
-class _InjectedReconciler:
-    """One gang. What it remembers only saves requests: all that matters is in the cluster."""
-
-    def __init__(self, cluster: Cluster, owner: Owner, namespace: str) -> None:
+class InjectedPolicy:
+    def __init__(self, cluster: Cluster, owner: Owner, namespace: str, record: Json | None) -> None:
         self.members: dict[str, Member] = {}
-        self.gang = owner.gang(namespace)
-        self._cluster, self._owner = cluster, owner
-        self._record: Json | None = None
-        self._reader = stores.StoreReader(cluster)
-        self._workload: Workload | None = None
-        self._pods_at_last_read: set[str] = set()
-        self._retries, self._events = Retries(), Events(cluster.api)
-        self._read_at = self._written_at = self._resync_at = -math.inf
+        self._cluster, self._namespace = cluster, namespace
+        self._owners = OwnerReader(cluster.api, owner, namespace)
+        self._record = record
+        self._scene: Scene | None = None
+        self._expired = False
 
     @property
-    def status(self) -> Json:
-        return recorded_status(self._record)
+    def gang(self) -> InjectedGang:
+        return self._owners.owner.gang(self._namespace)
+
+    @property
+    def status(self) -> InjectedStatus:
+        return resumable_status(self._record)
+
+    @property
+    def is_over(self) -> bool:
+        return self._expired and not store_in_use(self._cluster.observed(self.gang))
 
     def notice_record(self, record: Json, deleted: bool = False) -> None:
-        version = int(record["metadata"]["resourceVersion"])
-        if self._record is None or version >= int(self._record["metadata"]["resourceVersion"]):
-            record["metadata"].pop("managedFields", None)
+        metadata, gang = record["metadata"], self.gang
+        is_ours = recorded_owner(record) or metadata.get("labels", {}).get(names.GANG_LABEL) == gang.id
+        if metadata["name"] != gang.status_name or not is_ours:
+            return
+        known = int(self._record["metadata"]["resourceVersion"]) if self._record else 0
+        if int(metadata["resourceVersion"]) >= known:
+            metadata.pop("managedFields", None)
             self._record = None if deleted else record
         if deleted or self._is_orphaned():
-            self._read_at = -math.inf
+            self._owners.forget()
 
-    async def reconcile(self) -> float | None:
-        cluster = self._cluster
-        if self._is_at_rest():
-            return IDLE_SECONDS
-        if time.monotonic() >= self._resync_at:
-            await self._resync()
-        reports = await self._reader.read(self.gang)
-        # Before the owner is read, so that it already shows why any of these pods is going.
-        observed = cluster.observed(self.gang)
-        workload = await self._read_owner({pod.uid for pod in active_pods(observed)})
-        unused = not store_in_use(observed)
-        if workload is None or (workload.retired and unused) or not (self._record or active_pods(observed)):
-            return await self._remove()
-        if self._record and recorded_owner(self._record) != self._owner:
-            await self._remove_now()  # left by an earlier LeaderWorkerSet of this name
-            return 0
+    async def reread(self) -> None:
+        if self.needs_lists():
+            record = await self._cluster.api.get("ConfigMap", self._namespace, self.gang.status_name)
+            self._record = None
+            if record:
+                self.notice_record(record)
 
-        for uid in self.members.keys() - {pod.uid for pod in cluster.observed(self.gang).workers}:
-            del self.members[uid]
-        retries = self._retries
-        scene = Scene(workload, self.members, observed, self.status, time.time(), reports, retries.rejection)
-        plan = decide(scene)
-        try:
-            wake_after = await self._report(plan)
-            if plan.store == "provide" and retries.due:
-                await self._provide(scene)
-                retries.clear()
-        except ChildRejected as error:
-            retries.refused(error)
-            rejection = error.rejection
-            if rejection.final:
-                # A StatefulSet would recreate a pod that the kubelet refuses several times a second.
-                await stores.release_store(cluster, self.gang)
-            await self._post(plan.status["attempt"], Event("Warning", rejection.reason, rejection.message))
-            return 0 if self._record else retries.delay
-        if plan.store == "release" and (observed.shard_set or observed.others):
-            # A watch can lag, and a pod that it has not shown yet may be using the store.
-            await cluster.refresh(self.gang)
-            if decide(replace(scene, observed=cluster.observed(self.gang))).store == "release":
-                await stores.release_store(cluster, self.gang)
-        return wake_after
-
-    def _is_at_rest(self) -> bool:
+    def needs_lists(self) -> bool:
         """A cluster may keep thousands of finished Jobs, and they must cost no requests."""
         observed = self._cluster.observed(self.gang)
         busy = observed.shard_set or observed.others or store_in_use(observed)
-        return self.status.get("phase") in FINISHED and not busy and not self._is_orphaned()
+        return bool(busy) or self.status.get("phase") not in FINISHED or self._is_orphaned()
 
     def _is_orphaned(self) -> bool:
         return self._record is not None and not self._record["metadata"].get("ownerReferences")
 
-    async def _resync(self) -> None:
-        self._record = await self._cluster.api.get("ConfigMap", self.gang.namespace, self.gang.status_name)
-        await self._cluster.refresh(self.gang)
-        self._resync_at = time.monotonic() + RESYNC_SECONDS
-
-    async def _read_owner(self, pods: set[str]) -> Workload | None:
-        """None once the owner is gone."""
-        owner = self._owner
-        if owner.type not in READERS:
-            return None if self._is_orphaned() else Workload(opaque=True)
-        same_pods = pods and pods == self._pods_at_last_read
-        if same_pods and time.monotonic() < self._read_at + OWNER_POLL_SECONDS:
-            return self._workload
-        plural, read = READERS[owner.type]
-        path = Resource(owner.api_version, plural).path(self.gang.namespace, owner.name)
-        try:
-            body = await self._cluster.api.request("GET", path)
-        except ApiError as error:
-            if error.code != 404:
-                raise
-            self._workload = None
+    async def decide(self, reports: StoreReports, rejection: Rejection | None) -> Decision:
+        self._expired = False
+        if not self.needs_lists():
+            return Decision(self._record, self.status, Plan(self.status), 0)
+        # Before the owner is read, so that it already shows why any of these pods is going.
+        observed = self._cluster.observed(self.gang)
+        workload = await self._workload(observed)
+        for uid in self.members.keys() - {pod.uid for pod in self._cluster.observed(self.gang).workers}:
+            del self.members[uid]
+        status = self.status
+        if workload is None or self._is_abandoned(workload, observed):
+            plan = self._removal(status, observed)
+        elif self._record and recorded_owner(self._record) not in (None, self._owners.owner):
+            plan = Plan(status, "release", expired=True, wake_after=0)  # an earlier LeaderWorkerSet's
         else:
-            uid, self._workload = body["metadata"]["uid"], None
-            # A LeaderWorkerSet's pods know it only by name.
-            if "deletionTimestamp" not in body["metadata"] and (uid == owner.uid or owner.group is not None):
-                self._owner = replace(owner, uid=uid)
-                self.gang, self._workload = self._owner.gang(self.gang.namespace), read(body, owner)
-        self._pods_at_last_read, self._read_at = pods, time.monotonic()
-        return self._workload
+            self._scene = Scene(workload, self.members, observed, status, time.time(), reports, rejection)
+            plan = self._naming_the_group(decide(self._scene))
+        # A record whose owner.json is spoilt must be written again, even if its status stands.
+        spoilt = self._record and not recorded_owner(self._record) and plan.status is not status
+        return Decision(self._record, {} if spoilt else status, plan, plan.status.get("attempt", 0))
 
-    async def _remove(self) -> float | None:
-        """The garbage collector does this too, except after a deletion that orphans the owner's children."""
-        cluster, gang = self._cluster, self.gang
-        if active_pods(cluster.observed(gang)):
-            logger.info(
-                "%s/%s: has pods, but their owner is gone: %s", gang.namespace, gang.name, self._owner
-            )
-        if not store_in_use(cluster.observed(gang)):
-            await cluster.refresh(gang)
-        if not store_in_use(cluster.observed(gang)):
-            await self._remove_now()
-        return OWNER_POLL_SECONDS if store_in_use(cluster.observed(gang)) else None
+    async def _workload(self, observed: Observed) -> Workload | None:
+        if self._owners.owner.type not in READERS:
+            return None if self._is_orphaned() else Workload(opaque=True)
+        return await self._owners.read({pod.uid for pod in active_pods(observed)})
 
-    async def _remove_now(self) -> None:
-        gang = self.gang
-        await stores.release_store(self._cluster, gang)
-        if record := self._record:
-            await self._cluster.api.delete(
-                "ConfigMap", gang.namespace, gang.status_name, record["metadata"]["uid"]
-            )
-        self._record = None
-
-    async def _report(self, plan: Plan) -> float:
-        """Writes the status and posts its Events. Returns the longest wait before the next pass."""
-        gang, before = self.gang, self.status
-        changed = plan.status != before
-        wait = self._written_at + write_interval(before, plan.status) - time.monotonic()
-        if changed and wait > 0 and plan.store != "release":
-            return min(plan.wake_after, wait)
-        # First, since the status records them as posted. Posting one twice is harmless.
-        for event in plan.events:
-            await self._post(plan.status["attempt"], event)
-        if changed:
-            body = record_body(self._owner, gang.namespace, plan.status)
-            if self._record is None:
-                await self._cluster.create(gang, body)
-            self._record = await self._cluster.api.patch(
-                "ConfigMap", gang.namespace, gang.status_name, {"data": body["data"]}
-            )
-            self._written_at = time.monotonic()
-        return plan.wake_after
-
-    async def _post(self, attempt: int, event: Event) -> None:
-        if self._owner.group is not None:
-            event = replace(event, message=f"group {self._owner.group}: {event.message}")
-        await self._events.post(self.gang, attempt, event)
-
-    async def _provide(self, scene: Scene) -> None:
-        cluster, gang, first = self._cluster, self.gang, scene.asking[0]
-        request = StoreRequest(
-            gang,
-            first.store,
-            first.shards,
-            ranks=sum(role.nodes * role.procs_per_node for role in scene.roles),
-            pull_secrets=[{"name": name} for name in first.pull_secrets],
-            host_network=any(member.host_network for member in scene.asking),
-            priority_class=first.priority_class,
-            # The operator may delete no Secret, so an orphaned one goes with the record.
-            password_co_owner=names.owner_reference(self._record) if self._record else None,
+    def _is_abandoned(self, workload: Workload, observed: Observed) -> bool:
+        return (workload.retired and not store_in_use(observed)) or not (
+            self._record or active_pods(observed)
         )
-        # An earlier LeaderWorkerSet's password has the same name, and may have been collected late.
-        if any(pod.state.obstacle is Cause.CANNOT_START and not pod.gone for pod in scene.observed.shards):
-            await stores.provide_password(cluster, gang, request.password_co_owner)
-        await stores.provide_store(cluster, request)
+
+    def _removal(self, status: InjectedStatus, observed: Observed) -> Plan:
+        """The garbage collector does this too, except after a deletion that orphans the owner's children."""
+        if active_pods(observed):
+            owner = self._owners.owner
+            logger.info(
+                "%s/%s: has pods, but their owner is gone: %s", self._namespace, self.gang.name, owner
+            )
+        if store_in_use(observed):
+            return Plan(status, wake_after=OWNER_POLL_SECONDS)
+        return Plan(status, "release", expired=True, wake_after=OWNER_POLL_SECONDS)
+
+    def _naming_the_group(self, plan: Plan) -> Plan:
+        if (group := self._owners.owner.group) is None:
+            return plan
+        return replace(
+            plan, events=[replace(one, message=f"group {group}: {one.message}") for one in plan.events]
+        )
+
+    def lacks_children(self, plan: Plan) -> bool:
+        return False  # a store that proves needless is released again
+
+    async def write_status(self, decision: Decision) -> bool:
+        body = record_body(self._owners.owner, self._namespace, decision.plan.status)
+        if decision.holder is None:
+            written = await self._cluster.create(self.gang, body)
+        else:
+            patch = {"metadata": {"resourceVersion": decision.holder["metadata"]["resourceVersion"]}}
+            try:
+                written = await self._cluster.api.patch(
+                    "ConfigMap", self._namespace, self.gang.status_name, patch | {"data": body["data"]}
+                )
+            except ApiError as error:
+                if error.code != 409:
+                    raise
+                return False
+        if written:
+            self.notice_record(written)
+        return written is not None and body["data"].items() <= written.get("data", {}).items()
+
+    async def provide(self, plan: Plan) -> None:
+        if self._scene is None or self._record is None:
+            return
+        request = self._scene.store_request(self.gang, self._password_owners(self._record))
+        try:
+            await self._replace_lost_password(request, self._scene.observed)
+            await stores.provide_store(self._cluster, request)
+        except ChildRejected as error:
+            if error.rejection.final:
+                # A StatefulSet would recreate a pod that the kubelet refuses several times a second.
+                await stores.release_store(self._cluster, self.gang)
+            raise
+
+    def _password_owners(self, record: Json) -> list[Json]:
+        """The operator may delete no Secret, so it goes with the record. A group's set may live on."""
+        workload = [self.gang.owner] if self.gang.owner and self._owners.owner.group is None else []
+        return [*workload, names.owner_reference(record)]
+
+    async def _replace_lost_password(self, request: StoreRequest, observed: Observed) -> None:
+        """A group's password goes with its record, which a user may delete. An earlier set's may go late."""
+        pods = [*observed.shards, *(observed.workers if self._owners.owner.group is not None else ())]
+        if observed.shard_set is None or not any(map(_cannot_start, pods)):
+            return
+        is_new = await stores.provide_password(self._cluster, request.gang, request.password_owners)
+        if is_new and any(pod.running and not pod.gone for pod in observed.shards):
+            await stores.release_store(self._cluster, request.gang)  # its shards know only the old one
+
+    async def expire(self, decision: Decision) -> None:
+        if record := decision.holder:
+            uid = record["metadata"]["uid"]
+            await self._cluster.api.delete("ConfigMap", self._namespace, self.gang.status_name, uid)
+        self._record, self._expired = None, True
+
+
+def _cannot_start(pod: Pod) -> bool:
+    return pod.state.obstacle is Cause.CANNOT_START and not pod.gone

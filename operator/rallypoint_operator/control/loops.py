@@ -5,9 +5,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
-import aiohttp
-
-from rallypoint_operator.control.api import ApiError
+from rallypoint_operator.control.api import REQUEST_ERRORS
 from rallypoint_operator.gang.observed import GangKey
 
 # Lets a burst of pod events cost one pass.
@@ -50,7 +48,7 @@ class Loops:
             try:
                 delay = await reconcile()
             except Exception as error:
-                expected = isinstance(error, ApiError | aiohttp.ClientError | TimeoutError)
+                expected = isinstance(error, REQUEST_ERRORS)
                 backoff = min(2 * backoff, MAX_BACKOFF_SECONDS)
                 logger.warning("%s: %r; next try in %g s", name, error, backoff, exc_info=not expected)
                 await asyncio.sleep(backoff)

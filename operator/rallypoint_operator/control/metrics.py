@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rallypoint_contracts.status import STOPPED, RestartCause
+from rallypoint_contracts.status import STOPPED, JobStatus, RestartCause
 from rallypoint_operator.diagnosis.text import epoch
-from rallypoint_operator.names import Json
 
 # The names that Prometheus gives to a pod's namespace and to its label rallypoint.dev/job, so that one
 # selector finds a job's series on the operator, its shards and its sidecars.
@@ -28,13 +27,16 @@ _GAUGES = {
 class JobMetrics(Collector):
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
-        self._jobs: dict[tuple[str, str], Json] = {}
+        self._jobs: dict[tuple[str, str], JobStatus] = {}
 
-    def record(self, namespace: str, name: str, status: Json) -> None:
+    def record(self, namespace: str, name: str, status: JobStatus) -> None:
         self._jobs[namespace, name] = status
 
     def forget(self, namespace: str, name: str) -> None:
         self._jobs.pop((namespace, name), None)
+
+    def clear(self) -> None:
+        self._jobs.clear()
 
     def collect(self) -> Iterator[Metric]:
         gauges = {
@@ -45,7 +47,13 @@ class JobMetrics(Collector):
             "rallypoint_job_restarts", "Restarts of the whole gang.", labels=[*JOB_LABELS, "cause"]
         )
         for identity, status in list(self._jobs.items()):
-            for name, labels, value in _samples(status, self._clock()):
+            try:
+                samples = list(_samples(status, self._clock()))
+            except (
+                KeyError
+            ):  # the CRD requires no field, and one edited status must not cost every job its series
+                continue
+            for name, labels, value in samples:
                 gauges[name].add_metric([*identity, *labels], value)
             # Every cause, even at 0: Prometheus misses a counter's rise from nothing to 1.
             for cause in RestartCause:
@@ -54,7 +62,7 @@ class JobMetrics(Collector):
         yield restarts
 
 
-def _samples(status: Json, now: float) -> Iterator[tuple[str, list[str], float]]:
+def _samples(status: JobStatus, now: float) -> Iterator[tuple[str, list[str], float]]:
     phase = status["phase"]
     yield "phase_seconds", [phase], max(0, now - epoch(status["phaseTime"]))
     for entry in status.get("timeline", [])[-1:]:
@@ -62,10 +70,9 @@ def _samples(status: Json, now: float) -> Iterator[tuple[str, list[str], float]]
     # Nobody waits for the ranks of a job that is over, so they must not count as missing.
     if phase in STOPPED:
         return
-    ranks = status.get("ranks", {})
-    if "expected" in ranks:
+    if ranks := status.get("ranks"):
         yield "ranks", ["expected"], ranks["expected"]
-    if "joined" in ranks:
+    if ranks and "joined" in ranks:
         yield "ranks", ["joined"], ranks["joined"]
         yield "ranks", ["missing"], ranks["expected"] - ranks["joined"]
     yield from (("missing_ranks", [one["cause"]], one["rankCount"]) for one in status.get("missing", ()))

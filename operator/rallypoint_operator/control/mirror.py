@@ -81,14 +81,8 @@ class Mirror:
     def sweep(self) -> None:
         now = time.monotonic()
         for key, entries in list(self._gangs.items()):
-            in_use = any(not entry.child.gone for entry in entries.values())
             for uid, entry in list(entries.items()):
-                child = entry.child
-                # A preempted shard explains a loss of data that the job may notice only hours later.
-                explains = (
-                    in_use and isinstance(child, Pod) and child.component == names.SHARD and child.disrupted
-                )
-                if child.gone and now - entry.seen > TOMBSTONE_SECONDS and not explains:
+                if entry.child.gone and now - entry.seen > TOMBSTONE_SECONDS:
                     del entries[uid]
             if not entries:
                 del self._gangs[key]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from rallypoint_contracts.status import JobStatus, StatusCondition
 from rallypoint_operator.diagnosis.text import timestamp
-from rallypoint_operator.names import Json
 
 
 @dataclass(frozen=True)
@@ -16,25 +16,26 @@ class Condition:
     message: str
 
 
-def merged(conditions: list[Json], updates: Iterable[Condition | None], now: float) -> list[Json]:
+def merged(
+    conditions: list[StatusCondition], updates: Iterable[Condition | None], now: float
+) -> list[StatusCondition]:
     """A condition keeps its transition time until its status changes."""
     by_type = {condition["type"]: condition for condition in conditions}
     for update in filter(None, updates):
         status = "Unknown" if update.holds is None else str(update.holds)
-        before = by_type.get(update.type, {})
+        before = by_type.get(update.type)
+        since = before.get("lastTransitionTime") if before and before["status"] == status else None
         by_type[update.type] = {
             "type": update.type,
             "status": status,
             "reason": update.reason,
             "message": update.message,
-            "lastTransitionTime": before["lastTransitionTime"]
-            if before.get("status") == status
-            else timestamp(now),
+            "lastTransitionTime": since or timestamp(now),
         }
     return list(by_type.values())
 
 
-def is_true(status: Json, condition_type: str) -> bool:
+def is_true(status: JobStatus, condition_type: str) -> bool:
     return any(
         one["type"] == condition_type and one["status"] == "True" for one in status.get("conditions", ())
     )

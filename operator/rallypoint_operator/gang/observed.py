@@ -63,6 +63,17 @@ class Pod(Child):
     """Told to end at once, and to stay for its logs."""
     sysctl_refusal: str = ""
 
+    @property
+    def interrupted(self) -> bool:
+        """Taken away before it finished. If it then exits with 0, Kubernetes calls that a success."""
+        return self.removed_at is not None and (
+            self.finished_at is None or self.finished_at >= self.removed_at
+        )
+
+    @property
+    def done(self) -> bool:
+        return self.state.succeeded and not self.interrupted
+
 
 @dataclass(frozen=True)
 class Observed:

@@ -3,28 +3,32 @@
 from dataclasses import dataclass, field
 
 from rallypoint_contracts.roster import Roster
+from rallypoint_contracts.shard_status import ShardStatus
 from rallypoint_operator.children.store import UNSAFE_SYSCTLS
+from rallypoint_operator.diagnosis.text import some
 from rallypoint_operator.gang.conditions import Condition
 from rallypoint_operator.gang.observed import Observed, Pod
-from rallypoint_operator.names import Json
+from rallypoint_operator.gang.plan import Rejection
 from rallypoint_operator.spec.model import Store
+
+SHARD_EVICTED = "ShardEvicted"
 
 
 @dataclass(frozen=True)
 class StoreReports:
-    statuses: dict[str, Json] = field(default_factory=dict)
+    statuses: dict[str, ShardStatus] = field(default_factory=dict)
     """Each shard's /status, by pod name."""
     roster: Roster | None = None
+    unreadable: str = ""
+    """Why an answer could not be used, if one could not."""
 
     def roster_of(self, attempt: int) -> Roster | None:
-        return self.roster if self.roster and self.roster.get("attempt") == attempt else None
+        return self.roster if self.roster and self.roster["attempt"] == attempt else None
 
     def lost(self, attempt: int) -> list[str]:
         """The shards that lack data which this attempt has asked for."""
         statuses = self.statuses.items()
-        return sorted(
-            name for name, status in statuses if status.get("lost") and status.get("attempt") == attempt
-        )
+        return sorted(name for name, status in statuses if status["lost"] and status["attempt"] == attempt)
 
 
 def _own_pods(observed: Observed) -> list[Pod]:
@@ -48,7 +52,25 @@ def tuning_advice() -> str:
     )
 
 
-def store_ready(observed: Observed) -> Condition:
+def store_ready(observed: Observed, rejection: Rejection | None = None) -> Condition:
+    ready = _shards_ready(observed)
+    if rejection and not ready.holds:
+        return Condition("StoreReady", False, rejection.reason, rejection.message)
+    return ready
+
+
+def shard_evicted(observed: Observed, began: float) -> Condition | None:
+    """The pod is soon gone, and the job may miss its data only hours later, so the status keeps this."""
+    evicted = sorted(
+        {pod.name for pod in observed.shards if pod.disrupted and (pod.removed_at or 0) >= began}
+    )
+    if not evicted:
+        return None
+    message = f"shard {some(evicted[:3], len(evicted))} was evicted or preempted"
+    return Condition(SHARD_EVICTED, True, "Evicted", message)
+
+
+def _shards_ready(observed: Observed) -> Condition:
     shard_set = observed.shard_set
     if shard_set is None or shard_set.deleting:
         return Condition("StoreReady", False, "NoShards", "the store has no shards")
@@ -69,9 +91,7 @@ def store_ready(observed: Observed) -> Condition:
 
 def store_tuned(options: Store, observed: Observed, reports: StoreReports) -> Condition | None:
     """None until every shard has said what the kernel granted."""
-    granted = [
-        status["backlog"] for status in reports.statuses.values() if isinstance(status.get("backlog"), int)
-    ]
+    granted = [status["backlog"] for status in reports.statuses.values()]
     if observed.shard_set is None or len(granted) < max(observed.shard_set.replicas, 1):
         return None
     if min(granted) >= options.backlog:

@@ -3,15 +3,19 @@
 The pods belong to another controller. So this only follows their attempts, and never ends one.
 """
 
-from rallypoint_contracts.status import STOPPED, Cause, Phase, RestartCause
-from rallypoint_operator.diagnosis import STATUS_SCHEMA, Event, Observation, diagnose
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rallypoint_contracts.status import STOPPED, Cause, FirstFailure, InjectedStatus, Phase, RestartCause
+from rallypoint_operator.diagnosis import Event, Observation, diagnose
 from rallypoint_operator.diagnosis.text import counted, epoch, some, timestamp
 from rallypoint_operator.gang.conditions import Condition
-from rallypoint_operator.gang.plan import IDLE_SECONDS, Plan, status_in
-from rallypoint_operator.gang.progress import UNSTARTED, diagnosed_conditions, phase_of
+from rallypoint_operator.gang.plan import IDLE_SECONDS, Plan
+from rallypoint_operator.gang.progress import diagnosed_conditions, phase_of, unstarted
+from rallypoint_operator.gang.statuses import changed, diagnosed, status_in
 from rallypoint_operator.gang.store_state import store_ready, store_tuned
 from rallypoint_operator.injection.scene import Scene, store_in_use
-from rallypoint_operator.names import INJECT_LABEL, Json
+from rallypoint_operator.names import INJECT_LABEL
 
 # How long a store outlasts the last pod of a workload that has not stopped, and so may make more.
 LINGER_SECONDS = 30
@@ -21,11 +25,7 @@ _WARNINGS = ("Rejected", "SysctlForbidden", "InvalidSpec", "StoreLost", "ShardCo
 
 def decide(scene: Scene) -> Plan:
     status, events = _in_present_attempt(scene), list[Event]()
-    in_use, was_stopped = store_in_use(scene.observed), status["phase"] in STOPPED
-    long_idle = (
-        not in_use and "idleTime" in status and scene.now - epoch(status["idleTime"]) >= LINGER_SECONDS
-    )
-    stopped = _stop_shown_by_pods(scene) if scene.workload.opaque and long_idle else scene.workload.stopped
+    stopped, was_stopped = _stop_shown(scene, status), status["phase"] in STOPPED
     # Pods that go because of a suspension would look disrupted.
     if "launchTime" in status and stopped is not Phase.SUSPENDED and (not was_stopped or scene.active):
         status, events = _diagnosed(scene, status)
@@ -33,52 +33,81 @@ def decide(scene: Scene) -> Plan:
         status = _stop(scene, status, stopped)
     elif stopped:
         status, events = scene.status, []
-
-    if in_use:
-        status = {name: value for name, value in status.items() if name != "idleTime"}
-        if _is_outgrown(scene):
-            return Plan(status, "release", events=events, wake_after=1)
-        provide = scene.asking and not stopped
-        wake_after = 2 if status["phase"] == Phase.RUNNING or stopped else 1
-        return Plan(status, "provide" if provide else "leave", events=events, wake_after=wake_after)
-
-    status = {"idleTime": timestamp(scene.now)} | status
-    if not (stopped or long_idle or _lost_shards(scene)):
-        return Plan(status, events=events, wake_after=1)
-    return Plan(status, "release", events=events, wake_after=IDLE_SECONDS if stopped else LINGER_SECONDS)
+    if rejection := scene.rejection:
+        events.append(Event("Warning", rejection.reason, rejection.message))
+    plan_store = _store_in_use if store_in_use(scene.observed) else _store_idle
+    return replace(plan_store(scene, status, stopped), events=events)
 
 
-def _in_present_attempt(scene: Scene) -> Json:
+def _store_in_use(scene: Scene, status: InjectedStatus, stopped: Phase | None) -> Plan:
+    status = changed(status, "idleTime")
+    if _is_outgrown(scene):
+        return Plan(status, "release", wake_after=1)
+    wake_after = 2 if status["phase"] == Phase.RUNNING or stopped else 1
+    return Plan(status, "provide" if scene.asking and not stopped else "leave", wake_after=wake_after)
+
+
+def _store_idle(scene: Scene, status: InjectedStatus, stopped: Phase | None) -> Plan:
+    status = changed(status, idleTime=status.get("idleTime") or timestamp(scene.now))
+    if not (stopped or _is_long_idle(scene, status) or _lost_shards(scene)):
+        return Plan(status, wake_after=1)
+    return Plan(status, "release", wake_after=IDLE_SECONDS if stopped else LINGER_SECONDS)
+
+
+def _is_long_idle(scene: Scene, status: InjectedStatus) -> bool:
+    if store_in_use(scene.observed) or "idleTime" not in status:
+        return False
+    return scene.now - epoch(status["idleTime"]) >= LINGER_SECONDS
+
+
+def _failure(status: InjectedStatus) -> FirstFailure | None:
+    """The present attempt's."""
+    first = status.get("firstFailure")
+    return first if first and first["attempt"] == status["attempt"] else None
+
+
+def _in_present_attempt(scene: Scene) -> InjectedStatus:
     """A new attempt has begun once all pods are younger than the last one's rendezvous, failure or stop."""
-    status = scene.status or status_in({}, scene.now, Phase.PENDING, "NoPods", attempt=0, message=_NO_PODS)
+    status = scene.status or status_in(
+        scene.status, scene.now, Phase.PENDING, "NoPods", attempt=0, message=_NO_PODS
+    )
     if not scene.active or scene.workload.stopped:
         return status
     oldest = scene.active[0].state.created or scene.now
     if "launchTime" not in status:
-        return status | {"launchTime": timestamp(oldest)}
-    attempt, was_stopped = status["attempt"], status["phase"] in STOPPED
-    failure = status["firstFailure"] if status.get("firstFailure", {}).get("attempt") == attempt else {}
-    turns = [epoch(failure["time"])] if failure else []
-    for entry in status.get("timeline", ()):
-        if entry["attempt"] == attempt:
-            turns += [epoch(stage["time"]) for stage in entry["stages"] if stage["name"] == "Complete"]
-    if oldest <= epoch(status["launchTime"]) or not (was_stopped or any(turn <= oldest for turn in turns)):
+        return changed(status, launchTime=timestamp(oldest))
+    turned = status["phase"] in STOPPED or any(turn <= oldest for turn in _turning_points(status))
+    if oldest <= epoch(status["launchTime"]) or not turned:
         return status
-    causes = status.get("restartsByCause", {})
-    if not was_stopped:
-        crashed = failure and failure["reason"] != Cause.DISRUPTED
-        cause = (RestartCause.WORKER_FAILED if crashed else RestartCause.POD_LOST).value
-        causes = causes | {cause: causes.get(cause, 0) + 1}
-    fresh = {
-        "attempt": attempt + 1,
-        "launchTime": timestamp(oldest),
-        "restartsByCause": causes,
-        "ranks": None,
-    }
-    return status_in(status, scene.now, Phase.PENDING, "Starting", UNSTARTED, **fresh)
+    status = changed(
+        status,
+        "ranks",
+        attempt=status["attempt"] + 1,
+        launchTime=timestamp(oldest),
+        restartsByCause=_with_restart(status),
+    )
+    return status_in(status, scene.now, Phase.PENDING, "Starting", unstarted(status))
 
 
-def _diagnosed(scene: Scene, status: Json) -> tuple[Json, list[Event]]:
+def _turning_points(status: InjectedStatus) -> Iterator[float]:
+    if failure := _failure(status):
+        yield epoch(failure["time"])
+    for entry in status.get("timeline", ()):
+        if entry["attempt"] == status["attempt"]:
+            yield from (epoch(stage["time"]) for stage in entry["stages"] if stage["name"] == "Complete")
+
+
+def _with_restart(status: InjectedStatus) -> dict[str, int]:
+    """The restarts by cause, once the present attempt has given way to the next."""
+    causes, failure = status.get("restartsByCause", {}), _failure(status)
+    if status["phase"] in STOPPED:
+        return causes
+    crashed = failure and failure["reason"] != Cause.DISRUPTED
+    cause = (RestartCause.WORKER_FAILED if crashed else RestartCause.POD_LOST).value
+    return causes | {cause: causes.get(cause, 0) + 1}
+
+
+def _diagnosed(scene: Scene, status: InjectedStatus) -> tuple[InjectedStatus, list[Event]]:
     began, attempt, ready = epoch(status["launchTime"]), status["attempt"], _store_condition(scene)
     observation = Observation(
         roles=scene.roles,
@@ -92,8 +121,7 @@ def _diagnosed(scene: Scene, status: Json) -> tuple[Json, list[Event]]:
     if not scene.roles:
         return status_in(status, scene.now, Phase.PENDING, "NoPods", [ready], message=_NO_PODS), []
     diagnosis = diagnose(observation, status, scene.now)
-    fields: Json = dict.fromkeys(STATUS_SCHEMA) | diagnosis.status
-    events = list(diagnosis.events)
+    status, events = diagnosed(status, diagnosis, scene.reports), list(diagnosis.events)
     if ready.reason in _WARNINGS:
         events.append(Event("Warning", ready.reason, ready.message))
     if unlabelled := scene.workload.unlabelled:
@@ -101,15 +129,18 @@ def _diagnosed(scene: Scene, status: Json) -> tuple[Json, list[Event]]:
             f'the pod template of {" and ".join(unlabelled)} lacks the label {INJECT_LABEL}: "true", '
             "so its ranks can never meet the others"
         )
-        fields["message"] = f"{problem}; {fields['message']}"
+        status["message"] = f"{problem}; {status['message']}"
         events.append(Event("Warning", "PartlyLabelled", problem))
     tuned = store_tuned(scene.asking[0].store, scene.observed, scene.reports) if scene.asking else None
     phase, reason = phase_of(diagnosis, scene.pods_since(began), ready, None)
     conditions = [ready, tuned, *diagnosed_conditions(diagnosis)]
-    return status_in(status, scene.now, phase, reason, conditions, **fields), events
+    return status_in(status, scene.now, phase, reason, conditions), events
 
 
-def _stop_shown_by_pods(scene: Scene) -> Phase:
+def _stop_shown(scene: Scene, status: InjectedStatus) -> Phase | None:
+    """By the owner, or where that cannot be read, by pods that have long ended."""
+    if not (scene.workload.opaque and _is_long_idle(scene, status)):
+        return scene.workload.stopped
     if scene.status["phase"] in STOPPED:
         return Phase(scene.status["phase"])
     if not (ended := [pod for pod in scene.observed.workers if not pod.gone]):
@@ -117,22 +148,21 @@ def _stop_shown_by_pods(scene: Scene) -> Phase:
     return Phase.SUCCEEDED if all(pod.state.succeeded for pod in ended) else Phase.FAILED
 
 
-def _stop(scene: Scene, status: Json, phase: Phase) -> Json:
-    fields: Json = {"missing": None, "waits": None}
+def _stop(scene: Scene, status: InjectedStatus, phase: Phase) -> InjectedStatus:
     if phase is Phase.SUSPENDED:
-        fields |= {"message": "the workload is suspended", "ranks": None, "findings": None}
+        status = changed(status, "missing", "waits", "ranks", "findings", message="the workload is suspended")
     elif phase is Phase.SUCCEEDED:
-        fields |= {"message": "the workload has finished"}
-    elif status.get("firstFailure", {}).get("attempt") == status["attempt"]:
-        fields = {"message": status["firstFailure"]["message"]}
+        status = changed(status, "missing", "waits", message="the workload has finished")
+    elif failure := _failure(status):
+        status = changed(status, message=failure["message"])
     else:
-        fields = {"message": scene.workload.why or "the workload has failed"}
+        status = changed(status, message=scene.workload.why or "the workload has failed")
     released = Condition("StoreReady", False, "Released", "the workload has stopped")
-    return status_in(status, scene.now, phase, phase.value, [released], **fields)
+    return status_in(status, scene.now, phase, phase.value, [released])
 
 
 def _lost_shards(scene: Scene) -> list[str]:
-    return sorted(name for name, status in scene.reports.statuses.items() if status.get("lost"))
+    return sorted(name for name, status in scene.reports.statuses.items() if status["lost"])
 
 
 def _is_outgrown(scene: Scene) -> bool:
@@ -154,7 +184,4 @@ def _store_condition(scene: Scene) -> Condition:
             f"shard {some(lost[:3], len(lost))} lost data that the job needs, so its ranks must start again"
         )
         return Condition("StoreReady", False, "StoreLost", message)
-    ready = store_ready(scene.observed)
-    if scene.rejection and not ready.holds:
-        return Condition("StoreReady", False, scene.rejection.reason, scene.rejection.message)
-    return ready
+    return store_ready(scene.observed, scene.rejection)

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from rallypoint_contracts.roster import Roster
+from rallypoint_contracts.status import InjectedStatus
 from rallypoint_operator import worker_env
+from rallypoint_operator.children.store import StoreRequest
 from rallypoint_operator.diagnosis.workers import Worker
 from rallypoint_operator.gang.observed import Observed, Pod
 from rallypoint_operator.gang.plan import Rejection
 from rallypoint_operator.gang.store_state import StoreReports
 from rallypoint_operator.injection import options
 from rallypoint_operator.injection.workloads import Workload
-from rallypoint_operator.names import Json
+from rallypoint_operator.names import Gang, Json
 from rallypoint_operator.spec.model import Store
 
 
@@ -47,7 +49,7 @@ class Scene:
     members: Mapping[str, Member]
     """By the pod's UID. A pod is missing here until the watch has shown it."""
     observed: Observed
-    status: Json
+    status: InjectedStatus
     now: float
     reports: StoreReports = field(default_factory=StoreReports)
     rejection: Rejection | None = None
@@ -78,6 +80,20 @@ class Scene:
         if self.workload.unnumbered > len(unnumbered):
             sizes["pod"] = self.workload.unnumbered - len(unnumbered)
         return [worker_env.Role(name, size, procs.get(name, usual)) for name, size in sizes.items()]
+
+    def store_request(self, gang: Gang, password_owners: list[Json]) -> StoreRequest:
+        """What the oldest pod asks for."""
+        first = self.asking[0]
+        return StoreRequest(
+            gang,
+            first.store,
+            first.shards,
+            ranks=sum(role.nodes * role.procs_per_node for role in self.roles),
+            pull_secrets=[{"name": name} for name in first.pull_secrets],
+            host_network=any(member.host_network for member in self.asking),
+            priority_class=first.priority_class,
+            password_owners=password_owners,
+        )
 
     def pods_since(self, began: float) -> list[Pod]:
         """Without those that a smaller size has made redundant."""

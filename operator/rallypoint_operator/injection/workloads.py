@@ -10,6 +10,9 @@ from rallypoint_operator.injection import placement
 from rallypoint_operator.injection.placement import Owner, is_labelled
 from rallypoint_operator.names import Json
 
+# How often an owner is read while its pods stay the same.
+OWNER_POLL_SECONDS = 30
+
 _ENDINGS = {
     "Complete": Phase.SUCCEEDED,
     "Completed": Phase.SUCCEEDED,

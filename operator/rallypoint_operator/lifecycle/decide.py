@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from rallypoint_contracts.status import FINISHED, Phase
+from rallypoint_contracts.status import FINISHED, JobStatus, Phase, RankCounts
 from rallypoint_operator.children.workers import queue_name, shard_count
 from rallypoint_operator.diagnosis import Event
-from rallypoint_operator.diagnosis.text import counted, epoch, timestamp
+from rallypoint_operator.diagnosis.text import counted, epoch, plain, timestamp
 from rallypoint_operator.gang.conditions import Condition
 from rallypoint_operator.gang.plan import Plan
-from rallypoint_operator.gang.progress import UNSTARTED
+from rallypoint_operator.gang.progress import unstarted
+from rallypoint_operator.gang.statuses import changed
 from rallypoint_operator.gang.store_state import store_ready
 from rallypoint_operator.lifecycle import attempts, endings
 from rallypoint_operator.lifecycle.facts import Facts
@@ -16,7 +17,7 @@ from rallypoint_operator.lifecycle.facts import Facts
 
 def decide(facts: Facts) -> Plan:
     # The shard count is kept in the status, since a later operator may have another default.
-    first = {"attempt": 0, "restarts": 0, "shards": shard_count(facts.job)}
+    first: JobStatus = {"attempt": 0, "restarts": 0, "shards": shard_count(facts.job)}
     facts = replace(facts, status=first | facts.status)
     phase, spec = facts.status.get("phase"), facts.job.spec
     if phase in FINISHED:
@@ -29,8 +30,17 @@ def decide(facts: Facts) -> Plan:
         return _resume(facts)
     if any(job.held and not job.deleting for job in facts.jobs):
         return _wait_in_queue(facts)
+    return _within_deadline(facts.changed(startTime=facts.status.get("startTime") or timestamp(facts.now)))
 
-    facts = replace(facts, status={"startTime": timestamp(facts.now)} | facts.status)
+
+def unreadable_spec(status: JobStatus, problem: str) -> Plan:
+    """The CRD lets in only what the model accepts, unless the two are of different releases."""
+    message = plain(f"this operator cannot read the spec: {problem}", 1000)
+    return Plan(changed(status, phase=status.get("phase", "Pending"), reason="InvalidSpec", message=message))
+
+
+def _within_deadline(facts: Facts) -> Plan:
+    spec = facts.job.spec
     if spec.active_deadline_seconds is None:
         return _advance(facts)
     left = epoch(facts.status["startTime"]) + spec.active_deadline_seconds - facts.now
@@ -50,7 +60,7 @@ def _advance(facts: Facts) -> Plan:
     if old_jobs or any(pod.attempt < facts.attempt for pod in facts.live_workers):
         return Plan(facts.status_in(Phase.RESTARTING, facts.status.get("reason", "")), delete=old_jobs)
     if len(facts.jobs) == len(facts.job.spec.all_roles):
-        return attempts.supervise(replace(facts, status=facts.status | {"launchTime": timestamp(facts.now)}))
+        return attempts.supervise(facts.changed(launchTime=timestamp(facts.now)))
     if facts.observed.shard_set and facts.observed.shard_set.deleting:
         return Plan(facts.status_in(Phase.PENDING, "Starting", message="waiting for the old shards to go"))
     return _launch(facts)
@@ -61,7 +71,7 @@ def _launch(facts: Facts) -> Plan:
     reason, message = (
         (rejection.reason, rejection.message) if rejection else ("Starting", "creating the workers")
     )
-    ranks = {"joined": 0, "expected": facts.job.spec.ranks}
+    ranks: RankCounts = {"joined": 0, "expected": facts.job.spec.ranks}
     status = facts.status_in(Phase.PENDING, reason, message=message, ranks=ranks)
     events = [Event("Warning", reason, message)] if rejection else []
     if queued and len(facts.job.spec.all_roles) > 1:
@@ -71,31 +81,26 @@ def _launch(facts: Facts) -> Plan:
 
 
 def _suspend(facts: Facts) -> Plan:
-    launched = facts.status.get("launchTime") or (timestamp(facts.now) if facts.jobs else None)
+    if facts.jobs and "launchTime" not in facts.status:
+        facts = facts.changed(launchTime=timestamp(facts.now))
     message = "the job is suspended"
-    status = facts.status_in(
-        Phase.SUSPENDED,
-        "Suspended",
-        [
-            Condition("Suspended", True, "Suspended", message),
-            store_ready(facts.observed),
-            *UNSTARTED,
-        ],
-        **attempts.no_attendance(facts),
-        message=message,
-        launchTime=launched,
-        startTime=None,
-    )
+    conditions = [Condition("Suspended", True, "Suspended", message), *_at_a_halt(facts)]
+    facts = facts.without_workers().changed("startTime")
+    status = facts.status_in(Phase.SUSPENDED, "Suspended", conditions, message=message)
     events = [Event("Normal", "Suspended", message)]
     return Plan(status, store=endings.release_when_unused(facts), delete=facts.observed.jobs, events=events)
+
+
+def _at_a_halt(facts: Facts) -> list[Condition]:
+    return [store_ready(facts.observed), *unstarted(facts.status)]
 
 
 def _resume(facts: Facts) -> Plan:
     attempt = facts.attempt + ("launchTime" in facts.status)
     message = f"the job was resumed as attempt {attempt}"
     resumed = Condition("Suspended", False, "Resumed", message)
-    status = facts.status_in(
-        Phase.PENDING, "Resumed", [resumed], attempt=attempt, launchTime=None, message=message
+    status = facts.changed("launchTime").status_in(
+        Phase.PENDING, "Resumed", [resumed], attempt=attempt, message=message
     )
     return Plan(status, events=[Event("Normal", "Resumed", message)], wake_after=0)
 
@@ -107,13 +112,8 @@ def _wait_in_queue(facts: Facts) -> Plan:
     message = f"Job {held.name} with {counted(held.pods, 'pod')} is held suspended"
     message += f" in queue {queue}" if queue else ""
     timeline = [entry for entry in facts.status.get("timeline", ()) if entry["attempt"] < facts.attempt]
-    status = facts.status_in(
-        Phase.PENDING,
-        "Queued",
-        [store_ready(facts.observed), *UNSTARTED],
-        **attempts.no_attendance(facts),
-        message=message,
-        timeline=timeline or None,
-        startTime=None,
-    )
+    facts = facts.without_workers().changed("startTime", "timeline")
+    status = facts.status_in(Phase.PENDING, "Queued", _at_a_halt(facts), message=message)
+    if timeline:
+        status["timeline"] = timeline
     return Plan(status, store=endings.release_when_unused(facts), events=[Event("Normal", "Queued", message)])

@@ -22,14 +22,12 @@ _RELEASED = Condition("StoreReady", False, "Released", "the job has finished")
 
 def succeed(facts: Facts) -> Plan:
     message = "every worker finished"
-    status = facts.status_in(
+    status = facts.changed("missing", "waits").status_in(
         Phase.SUCCEEDED,
         "Completed",
         [Condition("Complete", True, "Completed", message), _RELEASED],
         message=message,
         completionTime=timestamp(facts.now),
-        missing=None,
-        waits=None,
     )
     return Plan(status, events=[Event("Normal", "Succeeded", message)], wake_after=0)
 

@@ -1,0 +1,88 @@
+"""The connection to the API server, with credentials that are fetched anew whenever it refuses them."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import Self
+
+import yaml
+from kubernetes.aio import client, config
+
+from rallypoint_common.errors import SetupError
+from rallypoint_operator.diagnosis.text import plain
+
+# The least time between two renewals, so that credentials which stay bad cause no flood.
+RENEW_SECONDS = 3
+_LOAD_SECONDS = 120
+# The client does not check a kubeconfig's shape before it reads it.
+BAD_KUBECONFIG = (
+    config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError, KeyError,
+)  # fmt: skip
+
+Configure = Callable[[client.Configuration], Awaitable[object]]
+"""Fills in the server and the credentials: reads token files, and runs exec plug-ins. Raises SetupError."""
+
+logger = logging.getLogger(__name__)
+
+
+class Login:
+    def __init__(self, configure: Configure) -> None:
+        self._configure = configure
+        self._renewing = asyncio.Lock()
+        self._renewed_at = -math.inf
+
+    async def __aenter__(self) -> Self:
+        self.client = await self._connect()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.client.close()
+
+    async def renew(self, refused: client.ApiClient) -> None:
+        """Replaces the client, unless another caller has. If that fails, the next refusal tries again."""
+        async with self._renewing:
+            if refused is not self.client:
+                return
+            await asyncio.sleep(self._renewed_at + RENEW_SECONDS - time.monotonic())
+            self._renewed_at = time.monotonic()
+            try:
+                fresh = await self._connect()
+            except SetupError as error:
+                logger.warning("cannot renew the credentials: %s", error)
+                return
+            # A plug-in that fails is only logged. Anonymous requests would get 403, and no further renewal.
+            if _has_credentials(fresh) or not _has_credentials(refused):
+                self.client = fresh
+                await refused.close()
+
+    async def _connect(self) -> client.ApiClient:
+        configuration = client.Configuration()
+        try:
+            await asyncio.wait_for(self._configure(configuration), _LOAD_SECONDS)
+            if token := configuration.api_key.get("BearerToken"):
+                configuration.api_key["BearerToken"] = token.strip()  # a token file often ends in a newline
+            return client.ApiClient(configuration)
+        except TimeoutError:
+            raise SetupError(f"the kubeconfig's plug-in gave no credentials in {_LOAD_SECONDS} s") from None
+        except OSError as error:
+            raise SetupError(f"cannot use the kubeconfig's certificates: {plain(str(error))}") from None
+
+
+def _has_credentials(one: client.ApiClient) -> bool:
+    return bool(one.configuration.api_key or one.configuration.cert_file)
+
+
+def operator_login(kubeconfig: str | None) -> Login:
+    async def configure(configuration: client.Configuration) -> None:
+        try:
+            if kubeconfig:
+                await config.load_kube_config(kubeconfig, client_configuration=configuration)
+            else:
+                config.load_incluster_config(configuration)
+        except BAD_KUBECONFIG as error:
+            hint = "" if kubeconfig else " Outside a cluster, pass --kubeconfig."
+            raise SetupError(f"cannot find the cluster: {plain(str(error))}{hint}") from None
+
+    return Login(configure)

@@ -1,0 +1,125 @@
+"""kopf's watches. Each handler only notes what it saw and wakes a loop.
+
+There are no kopf change handlers, timers or daemons, so kopf writes nothing and adds no finalizer.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import kopf
+
+from rallypoint_operator.control.api import RESOURCES
+from rallypoint_operator.control.login import Login
+from rallypoint_operator.names import Json
+
+logger = logging.getLogger(__name__)
+
+
+class Watches:
+    """Registers kopf handlers. A kind has one watch, so its selectors hold for all its handlers."""
+
+    def __init__(self, login: Login, take_signals: Callable[[], None]) -> None:
+        self.registry = kopf.OperatorRegistry()
+        self.settings = _settings()
+        self._count, self._take_signals = 0, take_signals
+        _log_in_as(login, self.registry)
+
+    def add(
+        self, kind: str, notice: Callable[[Json, bool], object], labels: str = "", fields: str = ""
+    ) -> None:
+        """`notice(body, deleted)` runs in the event loop, and must not block."""
+        resource = RESOURCES[kind]
+        group, _, version = resource.api_version.rpartition("/")
+        selector = group, version, resource.plural
+        if labels:
+            self.settings.watching.label_selectors[selector] = labels
+        if fields:
+            self.settings.watching.field_selectors[selector] = fields
+
+        async def handle(event: kopf.RawEvent, **_: Any) -> None:
+            notice(dict(event["object"]), event["type"] == "DELETED")
+
+        self._count += 1
+        kopf.on.event(*selector, id=f"{kind}-{self._count}", registry=self.registry)(handle)
+
+    async def run(self, namespace: str | None) -> None:
+        """Returns when a watch has ended in an error, which ends all of kopf."""
+        not_kopfs = asyncio.all_tasks()
+        try:
+            tasks = await kopf.spawn_tasks(
+                registry=self.registry,
+                settings=self.settings,
+                standalone=True,
+                clusterwide=namespace is None,
+                namespaces=[namespace] if namespace else [],
+            )
+            # kopf has just taken SIGTERM, and would swallow one that comes while it winds down.
+            self._take_signals()
+            await kopf.run_tasks(tasks, ignored=not_kopfs)
+        except Exception as error:  # kopf keeps the classes of its errors private
+            logger.warning("the watches start again after %r", error.__cause__ or error)
+
+
+class _NoDiffBase(kopf.DiffBaseStorage):
+    """Saves kopf from copying every pod to compare it for change handlers, of which there are none."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
+class _EndlessBackoffs:
+    """When a request has used up its backoffs, kopf gives up altogether."""
+
+    def __iter__(self) -> Iterator[float]:
+        return itertools.chain((1, 1, 2, 3, 5, 8), itertools.repeat(15))
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # needs no right to watch namespaces and CRDs
+    settings.persistence.diffbase_storage = _NoDiffBase()
+    settings.networking.error_backoffs = _EndlessBackoffs()
+    settings.watching.server_timeout = 300
+    settings.watching.client_timeout = 330
+    settings.watching.connect_timeout = 30
+    settings.watching.chunk_size = 200
+    # kopf holds each object's last event for this long.
+    settings.queueing.idle_timeout = 0.1
+    return settings
+
+
+def _log_in_as(login: Login, registry: kopf.OperatorRegistry) -> None:
+    """Gives kopf the credentials that our own client uses. It asks again when they are refused."""
+    given, turns = None, itertools.count()
+
+    async def credentials(**_: Any) -> kopf.ConnectionInfo:
+        nonlocal given
+        if given:
+            await login.renew(given)
+        given = login.client
+        configuration = given.configuration
+        header = await configuration.get_api_key_with_prefix("BearerToken") or ""
+        scheme, _space, token = header.partition(" ")
+        return kopf.ConnectionInfo(
+            server=configuration.host,
+            ca_path=configuration.ssl_ca_cert,
+            insecure=not configuration.verify_ssl,
+            certificate_path=configuration.cert_file,
+            private_key_path=configuration.key_file,
+            scheme=scheme or None,
+            token=token.strip() or None,
+            # kopf gives up on credentials that equal refused ones, as they do until a token is replaced.
+            priority=next(turns),
+        )
+
+    kopf.on.login(registry=registry)(credentials)

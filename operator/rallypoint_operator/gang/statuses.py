@@ -1,0 +1,75 @@
+"""Changes a status without changing the one that it came from, and reads one that anyone may have edited."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar, Unpack, cast
+
+from rallypoint_contracts import wire
+from rallypoint_contracts.status import Cause, InjectedStatus, JobStatus, Phase
+from rallypoint_operator.diagnosis import STATUS_SCHEMA, Diagnosis
+from rallypoint_operator.diagnosis.text import epoch, timestamp
+from rallypoint_operator.gang.conditions import Condition, merged
+from rallypoint_operator.gang.store_state import StoreReports
+
+S = TypeVar("S", bound=JobStatus)
+
+_TIMES = ("Time", "time", "began", "since")
+
+
+def changed(before: S, /, *removed: str, **fields: Unpack[InjectedStatus]) -> S:
+    return cast(S, {name: value for name, value in before.items() if name not in removed} | dict(fields))
+
+
+def status_in(
+    before: S,
+    now: float,
+    phase: Phase,
+    reason: str,
+    conditions: Iterable[Condition | None] = (),
+    /,
+    **fields: Unpack[InjectedStatus],
+) -> S:
+    fields |= {"phase": phase.value, "reason": reason}
+    known: JobStatus = before
+    fields["conditions"] = merged(known.get("conditions", []), conditions, now)
+    if phase != before.get("phase") or "phaseTime" not in before:
+        fields["phaseTime"] = timestamp(now)
+    return changed(before, **fields)
+
+
+def diagnosed(before: S, diagnosis: Diagnosis, reports: StoreReports) -> S:
+    """The diagnosis replaces all of its fields, also those to which it gives no value."""
+    status = changed(before, *STATUS_SCHEMA, **diagnosis.status)
+    if not reports.unreadable:
+        return status
+    known: JobStatus = status
+    # Without a roster, every rank that runs looks as if it had not reached init.
+    if reports.roster is None and {one["cause"] for one in known.get("missing", ())} == {Cause.NOT_IN_INIT}:
+        message = f"cannot tell which ranks have joined: {reports.unreadable}"
+        return changed(status, "missing", ranks={"expected": known["ranks"]["expected"]}, message=message)
+    return changed(status, message=f"{known['message']}; warning: {reports.unreadable}")
+
+
+def decode_status(text: str, what: str) -> InjectedStatus:
+    """Raises Unreadable, also for a value of the right type that nothing could work with."""
+    status = wire.decode(text, InjectedStatus, what)
+    try:
+        Phase(status.get("phase", ""))
+        for name, value in _leaves("", status):
+            if name.endswith(_TIMES):
+                epoch(str(value))
+            elif isinstance(value, int):
+                float(value)
+    except (ValueError, OverflowError) as error:
+        raise wire.Unreadable(f"{what} is unreadable: {error}") from None
+    return status
+
+
+def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(key, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(name, item)
+    else:
+        yield name, value

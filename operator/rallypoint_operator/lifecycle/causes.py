@@ -1,0 +1,134 @@
+"""Whether an attempt has ended, and why: the first rule that applies decides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from rallypoint_contracts.status import Cause, FirstFailure, RestartCause
+from rallypoint_operator.diagnosis import Diagnosis
+from rallypoint_operator.diagnosis.failures import LOST_PEER
+from rallypoint_operator.diagnosis.text import some
+from rallypoint_operator.gang.conditions import is_true
+from rallypoint_operator.gang.observed import Pod
+from rallypoint_operator.gang.store_state import SHARD_EVICTED
+from rallypoint_operator.lifecycle.facts import Facts
+
+# How long to wait for the worker at fault to be reported in full.
+CULPRIT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class AttemptEnd:
+    cause: RestartCause
+    message: str
+
+
+@dataclass(frozen=True)
+class _Signs:
+    facts: Facts
+    diagnosis: Diagnosis
+
+    @property
+    def first(self) -> FirstFailure | None:
+        return self.facts.first_failure
+
+    @cached_property
+    def interrupted(self) -> list[Pod]:
+        return [pod for pod in self.facts.pods if pod.interrupted]
+
+    @cached_property
+    def given_up(self) -> list[str]:
+        return [f"Job {job.name} failed: {job.failure}" for job in self.facts.jobs if job.failure]
+
+    @property
+    def job_deleted(self) -> bool:
+        return sum(not job.deleting for job in self.facts.jobs) < len(self.facts.job.spec.all_roles)
+
+    @cached_property
+    def broken(self) -> bool:
+        failed = any(pod.state.failed and not pod.done for pod in self.facts.pods)
+        return bool(failed or self.interrupted or self.given_up or self.job_deleted or self.diagnosis.verdict)
+
+    @cached_property
+    def awaits_culprit(self) -> bool:
+        """Victims are often reported first, and only a pod that has ended shows a kubelet's eviction."""
+        if (first := self.first) is None:
+            return False
+        pods = self.facts.pods
+        unexplained = first["reason"] == LOST_PEER or any(
+            pod.name == first.get("pod") and not (pod.ended or pod.gone or pod.interrupted) for pod in pods
+        )
+        failures = [pod.state.failure.at for pod in pods if pod.state.failure and not pod.done]
+        return unexplained and bool(failures) and abs(self.facts.now - min(failures)) < CULPRIT_SECONDS
+
+
+def attempt_end(facts: Facts, diagnosis: Diagnosis) -> AttemptEnd | None:
+    """`facts.status` holds the diagnosis already."""
+    signs = _Signs(facts, diagnosis)
+    return next(filter(None, (rule(signs) for rule in _RULES)), None)
+
+
+def _worker_evicted(signs: _Signs) -> AttemptEnd | None:
+    if not (evicted := [pod for pod in signs.interrupted if pod.disrupted]):
+        return None
+    if signs.first and signs.first["reason"] == Cause.DISRUPTED:
+        return AttemptEnd(RestartCause.DISRUPTION, signs.first["message"])
+    return AttemptEnd(RestartCause.DISRUPTION, f"pod {evicted[0].name} was evicted")
+
+
+def _job_saw_an_eviction(signs: _Signs) -> AttemptEnd | None:
+    if not any(job.disrupted for job in signs.facts.jobs):
+        return None
+    return AttemptEnd(RestartCause.DISRUPTION, signs.first["message"] if signs.first else signs.given_up[0])
+
+
+def _store_lost(signs: _Signs) -> AttemptEnd | None:
+    """Once the ranks have met, training may never need the lost keys. If it does, a worker fails."""
+    facts = signs.facts
+    lost = facts.reports.lost(facts.attempt)
+    if not lost or (signs.diagnosis.running and not signs.broken):
+        return None
+    cause = RestartCause.DISRUPTION if is_true(facts.status, SHARD_EVICTED) else RestartCause.STORE_LOST
+    return AttemptEnd(cause, f"shard {some(lost[:3], len(lost))} lost data that the job needs")
+
+
+def _ranks_cannot_meet(signs: _Signs) -> AttemptEnd | None:
+    verdict = signs.diagnosis.verdict
+    return AttemptEnd(RestartCause.RENDEZVOUS_FAILED, verdict["message"]) if verdict else None
+
+
+def _job_deleted(signs: _Signs) -> AttemptEnd | None:
+    return AttemptEnd(RestartCause.POD_LOST, "the workers' Job was deleted") if signs.job_deleted else None
+
+
+def _worker_failed(signs: _Signs) -> AttemptEnd | None:
+    if not (signs.broken and signs.first) or signs.awaits_culprit:
+        return None
+    taken_away = signs.first["reason"] == Cause.DISRUPTED
+    return AttemptEnd(
+        RestartCause.POD_LOST if taken_away else RestartCause.WORKER_FAILED, signs.first["message"]
+    )
+
+
+def _pod_deleted(signs: _Signs) -> AttemptEnd | None:
+    if signs.first or not signs.interrupted:
+        return None
+    return AttemptEnd(RestartCause.POD_LOST, f"pod {signs.interrupted[0].name} was deleted")
+
+
+def _job_gave_up(signs: _Signs) -> AttemptEnd | None:
+    if signs.first or not signs.given_up:
+        return None
+    return AttemptEnd(RestartCause.WORKER_FAILED, signs.given_up[0])
+
+
+_RULES: tuple[Callable[[_Signs], AttemptEnd | None], ...] = (
+    _worker_evicted,
+    _job_saw_an_eviction,
+    _store_lost,
+    _ranks_cannot_meet,
+    _job_deleted,
+    _worker_failed,
+    _pod_deleted,
+    _job_gave_up,
+)

@@ -1,0 +1,113 @@
+"""The real operator, with kopf, against an API server whose tokens expire and that has bad times."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+
+from support.api_server import ApiServer
+from support.processes import RALLYPOINT, free_port, http_get, wait_until
+from support.specs import document
+
+# Fails while the token's file is missing.
+PLUG_IN = """
+import json, sys
+status = {"token": open(sys.argv[1]).read().strip()}
+version = "client.authentication.k8s.io/v1"
+print(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status}))
+"""
+
+
+@pytest.fixture
+def server():
+    with ApiServer() as server:
+        yield server
+
+
+@pytest.fixture
+def start(server, tmp_path):
+    started = []
+
+    def start(**user):
+        port = free_port()
+        flags = ["--kubeconfig", server.kubeconfig(tmp_path, **user), "--metrics-port", str(port)]
+        started.append(operator := subprocess.Popen([RALLYPOINT, "operator", "--image", "any", *flags]))
+        operator.port = port
+        return operator
+
+    yield start
+    for operator in started:
+        operator.kill()
+        operator.wait()
+
+
+def wait_for(operator, condition, what):
+    wait_until(lambda: operator.poll() is not None or condition(), what, timeout=90)
+    assert operator.poll() is None
+
+
+def assert_serves(server, operator, name):
+    """Only a watch tells the operator of a job, and only its own client writes."""
+    server.put(document(name), "ADDED")
+    wait_for(operator, lambda: ("StatefulSet", f"{name}-store") in server.objects, f"the shards of {name}")
+
+
+def answered(server, method, code):
+    return sum((request[0], request[2]) == (method, code) for request in server.requests)
+
+
+@pytest.mark.parametrize("source", ["token file", "exec plug-in"])
+def test_renews_its_token_for_requests_and_watches(server, start, tmp_path, source):
+    token = tmp_path / "token"
+    token.write_text("first\n")
+    server.token = "first"
+    plug_in = {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable}
+    users = {
+        "token file": {"tokenFile": str(token)},
+        "exec plug-in": {"exec": plug_in | {"args": ["-c", PLUG_IN, str(token)]}},
+    }
+    operator = start(**users[source])
+    assert_serves(server, operator, "before")
+
+    # For a while, the renewal fails.
+    token.unlink()
+    server.token = "second"
+    server.end_watches()
+    wait_for(operator, lambda: answered(server, "WATCH", 401), "a refused watch")
+    assert http_get(operator.port, "/readyz")[0] == 503
+    token.write_text("second\n")
+    assert_serves(server, operator, "after")
+
+
+def test_outlasts_5xx_answers_at_its_start_in_requests_and_inside_a_watch(server, start):
+    def fail_until(condition):
+        server.intercept = lambda *_: 503
+        server.end_watches()
+        wait_for(operator, condition, "the failures")
+        assert http_get(operator.port, "/healthz")[0] == 200
+        server.intercept = lambda *_: None
+
+    operator = start()
+    fail_until(lambda: answered(server, "GET", 503) >= 2)
+    assert_serves(server, operator, "first")
+    fail_until(lambda: answered(server, "WATCH", 503))
+    assert_serves(server, operator, "second")
+    server.requests.clear()
+    server.end_watches(500)
+    wait_for(operator, lambda: ("GET", None, 200) in server.requests, "a new discovery")
+    assert_serves(server, operator, "third")
+    server.end_watches(500)
+    operator.terminate()  # while kopf winds down
+    assert operator.wait(30) == 0
+
+
+@pytest.mark.full
+def test_outlasts_more_5xx_answers_than_kopf_would_by_itself(server, start):
+    operator = start()
+    assert_serves(server, operator, "before")
+    server.intercept, until = lambda *_: 500, time.monotonic() + 75
+    server.end_watches()
+    wait_for(operator, lambda: time.monotonic() > until, "the end of the outage")
+    server.intercept = lambda *_: None
+    assert_serves(server, operator, "after")
