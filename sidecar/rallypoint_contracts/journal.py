@@ -16,6 +16,7 @@ from msgspec import Struct
 from rallypoint_contracts import wire
 
 EVENTS = "events"
+REGISTRAR = "registrar"  # the sender of its own events
 Function: TypeAlias = Literal["init_process_group", "init_rpc"]
 # Empty for the end of a process that is no rank's death. The others are those of roster.Death.
 How: TypeAlias = Literal["", "raised", "exited", "vanished"]
@@ -143,6 +144,24 @@ class Waiting(_Listed, frozen=True, tag="waits"):
     waits: list[ReportedWait]
 
 
+# The registrar's own events. Each says nothing of a sidecar that has an entry after `position`.
+
+
+class RollCall(_Listed, frozen=True, tag="roll"):
+    """Summon the doubted. If it `seals`, the others in each world that was full at `position` were linked."""
+
+    position: int
+    doubted: list[str]
+    seals: bool
+
+
+class Absent(_Listed, frozen=True, tag="absent"):
+    """These have long left a summons unanswered."""
+
+    position: int
+    sidecars: list[str]
+
+
 # Verdicts
 
 
@@ -171,7 +190,19 @@ class Dismiss(_Listed, frozen=True, tag="dismiss"):
 
 
 JournalEvent: TypeAlias = (
-    Up | Speaks | Down | Joining | Attaching | Released | Ended | Used | Expired | Fact | Waiting
+    Up
+    | Speaks
+    | Down
+    | Joining
+    | Attaching
+    | Released
+    | Ended
+    | Used
+    | Expired
+    | Fact
+    | Waiting
+    | RollCall
+    | Absent
 )
 JournalVerdict: TypeAlias = Grant | Refuse | Summon | Drop | Dismiss
 Entry: TypeAlias = tuple[str, list[JournalEvent]]

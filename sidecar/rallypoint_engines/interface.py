@@ -99,5 +99,8 @@ class Engine(Protocol):
         An outage is a pause of any length. Raises BackendError if the journal was lost.
         """
 
+    async def followed(self, journals: Sequence[str]) -> Sequence[str]:
+        """Those whose follower has a link right now. One that is catching up may be left out."""
+
     async def close(self) -> None:
         """Deliver what was accepted, then let go of the shards."""

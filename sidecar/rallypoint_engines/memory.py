@@ -171,5 +171,8 @@ class MemoryEngine:
             batch, seen = entries[seen:], len(entries)
             yield batch
 
+    async def followed(self, journals: Sequence[str]) -> Sequence[str]:
+        return journals
+
     async def close(self) -> None:
         pass

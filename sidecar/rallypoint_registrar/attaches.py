@@ -16,8 +16,9 @@ class Attaches:
         if group is None:
             self._spaces.verdicts[sidecar.id].append(Refuse(refusals.LAUNCH_CLOSED, [attach.ticket]))
             return
+        position = self._spaces.liveness.position
         ticket = Ticket(
-            attach.ticket, sidecar, group, attach.node, at, attach.family, attach.pid, attach=attach
+            attach.ticket, sidecar, group, attach.node, at, attach.family, attach.pid, position, attach=attach
         )
         sidecar.tickets[ticket.id] = ticket
         group.attaching[ticket] = None
@@ -58,7 +59,7 @@ class Attaches:
         hosting = attach.host and not group.standing and (host is None or host.family == ticket.family)
         if hosting and host is None:
             spaces.open(group, ticket.sidecar)
-        elif not group.standing and not (host and spaces.is_alive(host.sidecar, ticket.sidecar, group)):
+        elif not group.standing and not (host and self._host_lives(host, ticket, attach)):
             return
         space = group.current or spaces.open(group, ticket.sidecar)
         if attach.node_rank is not None and not self._seat_launcher(ticket, attach.node_rank, space):
@@ -70,13 +71,21 @@ class Attaches:
         else:
             self._grant(ticket, attach, space)
 
+    def _host_lives(self, host: Ticket, ticket: Ticket, attach: Attach) -> bool:
+        """Only another host claims its place. A client must just not get the keys of earlier pods."""
+        liveness, since = self._spaces.liveness, ticket.sidecar.since
+        if attach.host:
+            return liveness.keeps_place(host.sidecar, ticket, unchecked=since)
+        return liveness.has_spoken(host.sidecar, since, ticket.group)
+
     def _seat_launcher(self, ticket: Ticket, node_rank: int, space: Space) -> bool:
         earlier = space.node_ranks.get(node_rank)
         if earlier is not None and earlier.family != ticket.family:
             if not (earlier.ended or earlier.released):
-                error = refusals.duplicate(ticket, 0, earlier)
-                self._census.refused(error)
-                self._spaces.refuse(ticket, error["message"])
+                if self._spaces.liveness.keeps_place(earlier.sidecar, ticket):
+                    error = refusals.duplicate(ticket, 0, earlier)
+                    self._census.refused(error)
+                    self._spaces.refuse(ticket, error["message"])
                 return False
             if self._is_ending(space):
                 return False

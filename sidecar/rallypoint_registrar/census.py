@@ -23,6 +23,7 @@ class Census:
         self._first_sealed_at: float | None = None
         self._hosts: set[str] = set()
         self._sidecars: dict[str, float] = {}
+        self._absent: dict[str, float] = {}
         self._hooks: dict[str, float] = {}
         self._facts: dict[str, dict[str, str]] = defaultdict(dict)
         self._sealed: list[Init] = []
@@ -37,8 +38,16 @@ class Census:
             by_node.pop(node, None)
 
     def sidecar_stopped(self, node: str) -> None:
-        del self._sidecars[node]
+        self._sidecars.pop(node, None)
+        self._absent.pop(node, None)
         self.waits.pop(node, None)
+
+    def sidecar_absent(self, node: str) -> None:
+        if node in self._sidecars:
+            self._absent[node] = self._sidecars.pop(node)
+
+    def sidecar_returned(self, node: str) -> None:
+        self._sidecars[node] = self._absent.pop(node)
 
     def learn(self, node: str, kind: str, detail: str, at: float) -> None:
         if kind == "hook":
@@ -123,7 +132,8 @@ class Census:
     def _long_waits(self) -> list[roster.LongWait]:
         by_key: dict[str, list[ReportedWait]] = defaultdict(list)
         for wait in sorted(
-            (wait for waits in self.waits.values() for wait in waits), key=lambda one: one.since
+            (wait for node, waits in self.waits.items() if node not in self._absent for wait in waits),
+            key=lambda one: one.since,
         ):
             by_key[wait.key].append(wait)
         return [
@@ -148,9 +158,10 @@ def _stage(arrivals: Mapping[str, float]) -> roster.Stage:
 
 
 def _join(one: Init) -> roster.Join:
-    arrivals = {ticket.node: ticket.at for ticket in one.seats.values()}
-    sizes = Counter(ticket.node for ticket in one.seats.values())
-    fullest = max(sizes.values())
+    seated = [ticket for ticket in one.seats.values() if one.space or not ticket.sidecar.absent]
+    arrivals = {ticket.node: ticket.at for ticket in seated}
+    sizes = Counter(ticket.node for ticket in seated)
+    fullest = max(sizes.values(), default=0)
     missing = one.missing() if one.sealed_at is None else ()
     return {
         "function": one.function,
@@ -169,6 +180,8 @@ def _join(one: Init) -> roster.Join:
 def _launch(group: Group) -> roster.Launch | None:
     space = group.current
     tickets = [*group.attaching, *group.gathering, *(space.tickets if space else ())]
+    if not (space and space.complete_at):
+        tickets = [ticket for ticket in tickets if not ticket.sidecar.absent]
     if not tickets:
         return None
     return {

@@ -1,11 +1,12 @@
-"""The rules for inits: hold each until its whole world is there, then seal it. Work per rank is constant."""
+"""The rules for inits: hold each until its whole world is there. Work per rank is constant."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rallypoint_contracts.journal import Call, Joiner, Refuse
 from rallypoint_registrar import refusals
 from rallypoint_registrar.attaches import Attaches
 from rallypoint_registrar.census import Census
+from rallypoint_registrar.seals import Seals
 from rallypoint_registrar.spaces import Spaces
 from rallypoint_registrar.state import Group, GroupKey, Init, Sidecar, Ticket
 
@@ -20,20 +21,38 @@ def _seat(ticket: Ticket, pending: Init) -> None:
 
 
 class Joins:
-    def __init__(self, spaces: Spaces, attaches: Attaches, census: Census) -> None:
-        self._spaces, self._attaches, self._census = spaces, attaches, census
+    def __init__(self, spaces: Spaces, attaches: Attaches, seals: Seals, census: Census) -> None:
+        self._spaces, self._attaches, self._seals, self._census = spaces, attaches, seals, census
+        self._liveness = spaces.liveness
 
     def arrive(self, sidecar: Sidecar, at: float, call: Call, joiners: Sequence[Joiner]) -> None:
+        if not call.launch or call.launch in self._spaces.launches:
+            self._census.arrived(at)
+        self._admit(sidecar, at, call, joiners, self._liveness.position)
+
+    def reconsider(self, claims: Mapping[Ticket, Call]) -> None:
+        """For joins whose rival has answered, or has gone."""
+        for claim, call in claims.items():
+            if claim.sidecar.summoned:
+                claim.sidecar.claims[claim] = call  # it may itself have died meanwhile
+            elif claim.sidecar.tickets.pop(claim.id, None):
+                joiner = Joiner(claim.id, claim.rank, claim.family, claim.pid)
+                self._admit(claim.sidecar, claim.at, call, [joiner], claim.position)
+
+    def _admit(
+        self, sidecar: Sidecar, at: float, call: Call, joiners: Sequence[Joiner], position: int
+    ) -> None:
         group = self._spaces.group(GroupKey(call.launch, call.scope, call.port), call.standing)
         if group is None:
             refused = [joiner.ticket for joiner in joiners]
             self._spaces.verdicts[sidecar.id].append(Refuse(refusals.LAUNCH_CLOSED, refused))
             return
-        self._census.arrived(at)
         node, function, world = call.node, call.function, call.world
         for joiner in joiners:
             pending, rank = group.pending.get(function), joiner.rank
-            ticket = Ticket(joiner.ticket, sidecar, group, node, at, joiner.family, joiner.pid, rank)
+            ticket = Ticket(
+                joiner.ticket, sidecar, group, node, at, joiner.family, joiner.pid, position, rank
+            )
             # Nearly every rank of a large job is neither the first, the last, the host, nor in any dispute.
             if (
                 pending is not None
@@ -57,7 +76,17 @@ class Joins:
 
     def expire(self, ticket: Ticket, pending: Init) -> None:
         # All ranks time out together, and naming the missing ones takes a pass over the world.
-        message = pending.timeout_message = pending.timeout_message or refusals.join_timeout(pending)
+        if pending.timeout_message is None:
+            missing = pending.missing() or {
+                rank for rank, one in pending.seats.items() if one.sidecar.summoned
+            }
+            if not missing and len(pending.seats) == pending.world:
+                self._seals.seal(
+                    ticket.group, pending, ticket.sidecar
+                )  # only the check of the links was left
+                return
+            pending.timeout_message = refusals.join_timeout(pending, missing)
+        message = pending.timeout_message
         pending.expired.add(ticket.rank)
         self._census.refused(refusals.error("timeout", message, ticket))
         self._spaces.refuse(ticket, message)
@@ -73,14 +102,19 @@ class Joins:
             and seated.family != ticket.family
         ):
             rival = seated
+        obstacle = rival or (pending and pending.world != call.world and next(iter(pending.seats.values())))
         if not 0 <= rank < call.world:
             error = refusals.out_of_range(ticket, call.world)
+        elif not obstacle:
+            return True
+        elif not self._liveness.keeps_place(obstacle.sidecar, ticket):
+            ticket.sidecar.tickets[ticket.id], ticket.rival = ticket, obstacle
+            obstacle.sidecar.claims[ticket] = call
+            return False
         elif rival is not None:
             error = refusals.duplicate(ticket, call.world, rival)
-        elif pending and pending.world != call.world:
-            error = refusals.world_size(ticket, call.world, pending)
         else:
-            return True
+            error = refusals.world_size(ticket, call.world, group.pending[call.function])
         self._census.refused(error)
         self._spaces.refuse(ticket, error["message"])
         return False
@@ -101,26 +135,21 @@ class Joins:
                 self._spaces.open(group, ticket.sidecar)
             group.hosts[ticket] = None
         if len(pending.seats) == pending.world:
-            self._seal(group, pending, ticket.sidecar)
+            self._seals.complete(group, pending, ticket.sidecar)
         if ticket.rank == 0:
             self._attaches.settle(group)
-
-    def _seal(self, group: Group, pending: Init, last: Sidecar) -> None:
-        space = group.current
-        if space is None or pending.function in space.sealed_by:
-            space = self._spaces.open(group, last)
-        space.sealed_by.add(pending.function)
-        pending.space, pending.sealed_at, pending.present = space, self._census.now, dict(pending.seats)
-        group.sealed[pending.function] = group.pending.pop(pending.function)
-        self._spaces.grant(pending.seats.values(), space)
-        self._census.sealed(pending)
 
     def _replace(self, ticket: Ticket, world: int, sealed: Init) -> bool:
         group, space = ticket.group, sealed.space
         if space is None or world != sealed.world or not sealed.takes_replacements:
             return False
-        witness = next(reversed(sealed.present.values()))
-        if not self._spaces.is_alive(witness.sidecar, ticket.sidecar, group):
+        if self._liveness.checked is not None and ticket.sidecar.summoned:
+            ticket.sidecar.callers[group] = None
+            return False
+        members = sealed.present.values()
+        witness = next((one for one in members if one.sidecar.absent), next(reversed(members)))
+        since = self._liveness.arrival_of(ticket, unchecked=ticket.sidecar.since)
+        if not self._liveness.has_spoken(witness.sidecar, since, group):
             return False
         self._spaces.withdraw(ticket)
         ticket.sidecar.tickets[ticket.id] = sealed.seats[ticket.rank] = sealed.present[ticket.rank] = ticket

@@ -7,6 +7,7 @@ from rallypoint_registrar.state import Group, Init, Ticket
 
 LAUNCH_CLOSED = "the torchrun launch that started this process is over, or a newer one has replaced it"
 DISMISSED = "a newer sidecar has taken over this node: its pod was replaced, or two sidecars have one --node"
+DISPLACED = "this pod's sidecar did not answer the registrar, and another pod has taken its place"
 _RANGES_LENGTH = 200
 
 
@@ -46,8 +47,11 @@ def world_size(ticket: Ticket, world: int, pending: Init) -> MembershipError:
     return _dispute("world_size", ticket, world, next(iter(pending.seats.values())))
 
 
-def join_timeout(pending: Init) -> str:
-    missing = pending.missing()
+def claim_timeout(rival: Ticket) -> str:
+    return f"timed out waiting to hear whether {rival}, which has rank {rival.rank}, still runs"
+
+
+def join_timeout(pending: Init, missing: set[int]) -> str:
     if not missing:
         return f"{pending.function} timed out: {_listed('rank', pending.expired)} timed out earlier"
     return (

@@ -13,6 +13,7 @@ from rallypoint_registrar import refusals
 from rallypoint_registrar.attaches import Attaches
 from rallypoint_registrar.census import Census
 from rallypoint_registrar.joins import Joins
+from rallypoint_registrar.seals import Seals
 from rallypoint_registrar.spaces import Spaces
 from rallypoint_registrar.state import Group, Sidecar, Ticket
 
@@ -20,23 +21,40 @@ from rallypoint_registrar.state import Group, Sidecar, Ticket
 class Registrar:
     def __init__(self, generation: int) -> None:
         self._generation = generation
-        self._position = 0
+        self._handed_over = 0
         self._sidecars: dict[str, Sidecar] = {}
         self._by_node: dict[str, Sidecar] = {}
         self._census = Census()
         self._spaces = Spaces()
+        self._liveness = self._spaces.liveness
         self._attaches = Attaches(self._spaces, self._census)
-        self._joins = Joins(self._spaces, self._attaches, self._census)
+        self._seals = Seals(self._spaces, self._census)
+        self._joins = Joins(self._spaces, self._attaches, self._seals, self._census)
 
     @property
     def sidecar_count(self) -> int:
         return len(self._sidecars)
 
+    @property
+    def position(self) -> int:
+        return self._liveness.position
+
+    def not_absent(self) -> list[Sidecar]:
+        return [sidecar for sidecar in self._sidecars.values() if not sidecar.absent]
+
+    def take_unchecked(self) -> set[Sidecar]:
+        """The sidecars whose links a RollCall must vouch for, so that a world can be sealed."""
+        since, self._handed_over = self._handed_over, self.position
+        return self._seals.unchecked(since)
+
     def apply(self, entries: Iterable[Entry]) -> dict[str, list[JournalVerdict]]:
         """The verdicts that these entries bring, for each sidecar that is still there."""
         for sender, events in entries:
-            self._position += 1
-            self._apply_entry(sender, events)
+            self._liveness.position += 1
+            if sender == journal.REGISTRAR:
+                self._apply_own(events)
+            else:
+                self._apply_entry(sender, events)
         verdicts = {
             sender: told
             for sender, told in self._spaces.verdicts.items()
@@ -54,14 +72,46 @@ class Registrar:
         sidecar = self._sidecars.get(sender)
         if sidecar is None:
             return
-        sidecar.heard = self._position
+        if sidecar.absent:
+            self._census.sidecar_returned(sidecar.node)
+        sidecar.heard, sidecar.summoned, sidecar.absent = self.position, False, False
         for event in events:
             if sender in self._sidecars:
                 self._apply_event(sidecar, event)
         self._recall(sidecar)
+        self._displace()
         if self._spaces.unused and sender in self._sidecars:
             self._spaces.verdicts[sender] += [Drop(name) for name in self._spaces.unused]
             self._spaces.unused.clear()
+
+    def _apply_own(self, events: list[JournalEvent]) -> None:
+        for event in events:
+            match event:
+                case journal.RollCall(position, doubted, seals):
+                    for sidecar in self._silent_since(position, doubted):
+                        self._liveness.summon(sidecar)
+                    if seals:
+                        self._liveness.checked = max(position, self._liveness.checked or 0)
+                        self._seals.links_checked()
+                case journal.Absent(position, overdue):
+                    for sidecar in self._silent_since(position, overdue):
+                        self._liveness.summon(sidecar)
+                        sidecar.absent = True
+                        self._census.sidecar_absent(sidecar.node)
+                        self._recall(sidecar)
+        self._displace()
+
+    def _silent_since(self, position: int, ids: list[str]) -> list[Sidecar]:
+        return [one for one in map(self._sidecars.get, ids) if one is not None and one.heard <= position]
+
+    def _displace(self) -> None:
+        """Unlike a dismissed sidecar, one that was displaced may come back and ask for other stores."""
+        while self._liveness.displaced:
+            sidecar, _ = self._liveness.displaced.popitem()
+            for ticket in sidecar.tickets.values():
+                if ticket.space is None:
+                    self._spaces.verdicts[sidecar.id].append(journal.Refuse(refusals.DISPLACED, [ticket.id]))
+            self._end_all(sidecar)
 
     def _apply_event(self, sidecar: Sidecar, event: JournalEvent) -> None:
         match event:
@@ -98,7 +148,7 @@ class Registrar:
     def _start(self, sender: str, up: journal.Up) -> None:
         if earlier := self._by_node.get(up.node):
             self._dismiss(earlier, up.at, refusals.DISMISSED)
-        sidecar = Sidecar(sender, up.node, self._position, self._position)
+        sidecar = Sidecar(sender, up.node, self.position, self.position)
         self._sidecars[sender] = self._by_node[up.node] = sidecar
         self._census.sidecar_started(up.node, up.host, up.at)
 
@@ -109,8 +159,11 @@ class Registrar:
     def _stop(self, sidecar: Sidecar, at: float) -> None:
         del self._sidecars[sidecar.id], self._by_node[sidecar.node]
         self._census.sidecar_stopped(sidecar.node)
+        self._census.died([one for one in sidecar.tickets.values() if not one.ended], at, "vanished", "")
+        self._end_all(sidecar)
+
+    def _end_all(self, sidecar: Sidecar) -> None:
         tickets = list(sidecar.tickets.values())
-        self._census.died([ticket for ticket in tickets if not ticket.ended], at, "vanished", "")
         for ticket in tickets:
             if not ticket.ended:
                 self._end(ticket, used=ticket.space is not None and ticket.space.name in sidecar.used_spaces)
@@ -120,9 +173,12 @@ class Registrar:
         self._recall(sidecar)
 
     def _recall(self, sidecar: Sidecar) -> None:
-        callers, sidecar.callers = sidecar.callers, {}
+        """Look again at all that waited to hear of it."""
+        callers, claims, sidecar.callers, sidecar.claims = sidecar.callers, sidecar.claims, {}, {}
+        self._joins.reconsider(claims)
         for group in callers:
             self._joins.fill_vacancies(group)
+            self._seals.seal_if_heard(group)
             self._attaches.settle(group)
 
     def _revisit(self, groups: Iterable[Group]) -> None:
@@ -133,6 +189,8 @@ class Registrar:
     def _expire(self, ticket: Ticket) -> Group:
         if ticket.space is None and ticket.init is not None:
             self._joins.expire(ticket, ticket.init)
+        elif ticket.rival is not None:
+            self._spaces.refuse(ticket, refusals.claim_timeout(ticket.rival))
         elif ticket.space is None:
             self._spaces.refuse(ticket, refusals.attach_timeout(ticket, ticket.group))
             ticket.ended = True

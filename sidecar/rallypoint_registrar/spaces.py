@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from rallypoint_contracts.journal import Grant, JournalVerdict, Refuse, Summon
+from rallypoint_contracts.journal import Grant, JournalVerdict, Refuse
 from rallypoint_registrar import refusals
+from rallypoint_registrar.liveness import Liveness
 from rallypoint_registrar.state import Group, GroupKey, OpenLaunch, Sidecar, Space, Ticket
 
 
@@ -13,6 +14,7 @@ class Spaces:
         self.groups: dict[GroupKey, Group] = {}
         self.launches: dict[str, OpenLaunch] = {}
         self.verdicts: dict[str, list[JournalVerdict]] = defaultdict(list)
+        self.liveness = Liveness(self.verdicts)
         self.unused: list[str] = []
         self._opened = 0
 
@@ -90,18 +92,6 @@ class Spaces:
             del self.groups[group.key]
             if launch := self.launches.get(group.key.launch):
                 del launch.groups[group]
-
-    def is_alive(self, witness: Sidecar, asker: Sidecar, group: Group) -> bool:
-        """Whether `witness` has spoken since `asker` started. If not, it is called, and `group` waits.
-
-        A killed pod says no goodbye, so its processes look alive to the pods of a recreated workload.
-        """
-        if witness.heard >= asker.since:
-            return True
-        if not witness.callers:
-            self.verdicts[witness.id].append(Summon())
-        witness.callers[group] = None
-        return False
 
     def _close(self, launch: OpenLaunch) -> None:
         for group in launch.groups:

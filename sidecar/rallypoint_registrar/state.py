@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rallypoint_contracts.journal import Attach, Function
+from rallypoint_contracts.journal import Attach, Call, Function
 
 
 @dataclass(slots=True, eq=False)
@@ -19,6 +19,11 @@ class Sidecar:
     tickets: dict[int, Ticket] = field(default_factory=dict)
     used_spaces: set[str] = field(default_factory=set)
     callers: dict[Group, None] = field(default_factory=dict)  # these wait for a sign of its life
+    claims: dict[Ticket, Call] = field(
+        default_factory=dict
+    )  # and so do these joins, which it is in the way of
+    summoned: bool = False
+    absent: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -32,10 +37,12 @@ class Ticket:
     at: float
     family: str
     pid: int
+    position: int
     rank: int = -1
     init: Init | None = None
     attach: Attach | None = None
     space: Space | None = None
+    rival: Ticket | None = None  # whose life it waits to hear of
     released: bool = False
     ended: bool = False
 
@@ -64,6 +71,8 @@ class Init:
     seats: dict[int, Ticket] = field(default_factory=dict)
     expired: set[int] = field(default_factory=set)
     timeout_message: str | None = None
+    full_since: int = 0  # a position
+    unheard: list[Sidecar] = field(default_factory=list)  # summoned before its seal
     sealed_at: float | None = None
     space: Space | None = None
     present: dict[int, Ticket] = field(default_factory=dict)
@@ -74,7 +83,8 @@ class Init:
         return bool(self.present) and len(self.present) + len(self.vacant) == self.world
 
     def missing(self) -> set[int]:
-        return set(range(self.world)).difference(self.seats, self.expired)
+        seated = (rank for rank, ticket in self.seats.items() if not ticket.sidecar.absent)
+        return set(range(self.world)).difference(seated, self.expired)
 
 
 class GroupKey(NamedTuple):

@@ -47,6 +47,8 @@ def configuration(settings: ShardSettings, bind: str, descriptors: int) -> str:
         "tcp-backlog": settings.backlog,
         "maxclients": max(descriptors - _OWN_DESCRIPTORS, 16),
         "max-new-connections-per-cycle": 1000,
+        # The link of a machine that died is closed after about twice this, which the registrar then sees.
+        "tcp-keepalive": 10,
         # Each write reaches the kernel before its reply leaves, so a killed shard loses nothing.
         # "everysec" would not do: while a sync is slow, it holds acknowledged writes back.
         "appendonly": "yes",

@@ -26,8 +26,8 @@ class SpokenRank:
         self._connections[-1].sendall(json.dumps(line | self._sender).encode() + b"\n")
         return self
 
-    def join(self, rank, world):
-        line = {"op": "join", "function": "init_process_group", "port": 29500, "rank": rank, "world": world}
+    def join(self, rank, world, port=29500):
+        line = {"op": "join", "function": "init_process_group", "port": port, "rank": rank, "world": world}
         return self._open(line)
 
     def attach(self, **fields):

@@ -209,6 +209,74 @@ def test_random_jobs_keep_the_promises(seeds):
     )
 
 
+class WatchedWorld(World):
+    """Its pods also die silently, and come back under other names. It plays the watch on their links."""
+
+    def __init__(self, nodes):
+        self.dead, self.buried, self._renamed = set(), set(), itertools.count()
+        super().__init__(nodes)
+        self.send("registrar", ["roll", 0, [], True])
+
+    def start_sidecar(self, node):
+        self.dead.update(filter(None, [self.sidecars.get(node)]))
+        super().start_sidecar(node)
+
+    def replace_silently(self, node):
+        self.dead.add(self.sidecars[node])
+        for request in self.requests.values():
+            if request.sidecar == self.sidecars[node]:
+                request.ended = request.released = True
+        self.sidecars[node] = f"s{next(self._numbers)}"
+        self.send(self.sidecars[node], ["up", 0, f"other-{next(self._renamed)}", "host"])
+
+    def check_links(self):
+        self.buried = set(self.dead)
+        self.send("registrar", ["roll", len(self.log), sorted(self.dead), True])
+
+    def give_up_on_the_dead(self):
+        self.send("registrar", ["absent", len(self.log), sorted(self.dead)])
+
+    def let_time_pass(self):
+        for _ in range(6):
+            self.check_links()
+            self.give_up_on_the_dead()
+            for sidecar in self.sidecars.values():
+                self.send(sidecar)
+
+    def _check_grant(self, request):
+        super()._check_grant(request)
+        if request.seat and request.seat[1] > 1:
+            assert request.sidecar not in self.buried, "a world was sealed with a pod known to be dead"
+
+
+@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 5_000), marks=pytest.mark.full)])
+def test_silent_deaths_leave_no_ghost_and_block_nobody(seeds):
+    displaced = 0
+    for seed in seeds:
+        chance = random.Random(seed)
+        size = chance.randint(2, 4)
+        world = WatchedWorld(chance.randint((size + 1) // 2, size))
+        for _ in range(150):
+            take_a_random_step(world, chance, size)
+            if chance.random() < 0.05:
+                world.replace_silently(chance.choice(list(world.sidecars)))
+            if chance.random() < 0.3:
+                chance.choice([world.check_links, world.give_up_on_the_dead, world.let_time_pass])()
+        json.dumps(world.registrar.roster())
+        displaced += sum("taken its place" in (one.refusal or "") for one in world.requests.values())
+
+        end_everything(world)
+        fresh = [world.join(rank % len(world.sidecars), rank, size) for rank in range(size)]
+        world.let_time_pass()
+        assert len({one.space for one in fresh}) == 1 and fresh[0].space, seed
+
+        successor = Registrar(0)
+        replayed = apply(successor, world.log)
+        assert all(replayed.get(one, []) == world.heard[one] for one in world.sidecars.values()), seed
+        assert successor.roster() == world.registrar.roster(), seed
+    assert displaced >= 5
+
+
 def test_a_seat_is_not_taken_on_the_word_of_a_killed_pod():
     world = World(2)
     old = [world.join(rank, rank, 2) for rank in range(2)]

@@ -9,7 +9,7 @@ from rallypoint_common.address import Address
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.cache import WriteOnceCache
-from rallypoint_engines.valkey.journals import Follower
+from rallypoint_engines.valkey.journals import Follower, follower_counts
 from rallypoint_engines.valkey.link import Link, LinkSettings
 from rallypoint_engines.valkey.pacing import Pacer
 from rallypoint_engines.valkey.space import ShardedSpace
@@ -72,6 +72,11 @@ class ShardedEngine:
 
     def follow(self, journal: str) -> AsyncIterator[Sequence[bytes]]:
         return Follower(self._links[0], layout.journal_key(self._generation, journal)).entries()
+
+    async def followed(self, journals: Sequence[str]) -> Sequence[str]:
+        keys = [layout.journal_key(self._generation, journal) for journal in journals]
+        counts = await follower_counts(self._links[0], keys)
+        return [journal for journal, count in zip(journals, counts, strict=True) if count]
 
     async def close(self) -> None:
         try:

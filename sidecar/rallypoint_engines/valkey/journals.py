@@ -6,11 +6,28 @@ busy, it stops listening and later reads all that it missed, so a flood does not
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 from rallypoint_common.errors import BackendError, RequestError
 from rallypoint_engines.valkey.link import Link
+from rallypoint_engines.valkey.resp import Command
 
 ENTRIES_PER_READ = 1000
+
+
+async def _ask(link: Link, command: Command) -> list[Any] | RequestError:
+    if link.pipeline.refusal:
+        return link.pipeline.refusal
+    reply: asyncio.Future[list[Any] | RequestError] = asyncio.Future()
+    link.pipeline.query(command, reply.set_result)
+    link.pipeline.flush()
+    return await asyncio.shield(reply)
+
+
+async def follower_counts(link: Link, keys: Sequence[bytes]) -> list[int]:
+    """All are 0 if the shard cannot say."""
+    reply = await _ask(link, (b"PUBSUB", b"NUMSUB", *keys))
+    return [0] * len(keys) if isinstance(reply, RequestError) else reply[1::2]
 
 
 class Follower:
@@ -46,13 +63,7 @@ class Follower:
             self._link.unsubscribe(self._key)
 
     async def _read(self, start: int) -> list[bytes]:
-        pipeline = self._link.pipeline
-        result: list[bytes] | RequestError | None = pipeline.refusal
-        if result is None:
-            reply: asyncio.Future[list[bytes] | RequestError] = asyncio.Future()
-            pipeline.query((b"LRANGE", self._key, start, start + ENTRIES_PER_READ - 1), reply.set_result)
-            pipeline.flush()
-            result = await asyncio.shield(reply)
+        result = await _ask(self._link, (b"LRANGE", self._key, start, start + ENTRIES_PER_READ - 1))
         if isinstance(result, BackendError):
             raise result
         # After an outage the link tells every subscriber.

@@ -1,0 +1,55 @@
+"""Seals a world that is full, once its sidecars' links are checked and the summoned ones have answered."""
+
+from rallypoint_registrar.census import Census
+from rallypoint_registrar.spaces import Spaces
+from rallypoint_registrar.state import Group, Init, Sidecar
+
+
+class Seals:
+    def __init__(self, spaces: Spaces, census: Census) -> None:
+        self._spaces, self._census, self._liveness = spaces, census, spaces.liveness
+        self._unchecked: dict[Init, Group] = {}
+
+    def complete(self, group: Group, pending: Init, last: Sidecar) -> None:
+        """Its last rank has arrived."""
+        if self._liveness.checked is None or all(one.sidecar is last for one in pending.seats.values()):
+            self.seal(group, pending, last)
+        else:
+            pending.full_since, pending.unheard = self._liveness.position, []
+            self._unchecked[pending] = group
+
+    def unchecked(self, since: int) -> set[Sidecar]:
+        """The sidecars of the worlds that have become full after this position."""
+        full = [pending for pending in self._unchecked if pending.full_since > since]
+        return {ticket.sidecar for pending in full for ticket in pending.seats.values()}
+
+    def links_checked(self) -> None:
+        for pending, group in list(self._unchecked.items()):
+            if pending.full_since <= (self._liveness.checked or 0):
+                del self._unchecked[pending]
+                self.seal_if_heard(group)
+
+    def seal_if_heard(self, group: Group) -> None:
+        """It waits for one sidecar at a time, so that thousands of answers cost few passes over the world."""
+        for pending in list(group.pending.values()):
+            if len(pending.seats) < pending.world or pending in self._unchecked:
+                continue
+            while pending.unheard and not pending.unheard[-1].summoned:
+                pending.unheard.pop()
+            if not pending.unheard:
+                pending.unheard = [one.sidecar for one in pending.seats.values() if one.sidecar.summoned]
+            if pending.unheard:
+                pending.unheard[-1].callers[group] = None
+            else:
+                self.seal(group, pending, next(reversed(pending.seats.values())).sidecar)
+
+    def seal(self, group: Group, pending: Init, last: Sidecar) -> None:
+        space = group.current
+        if space is None or pending.function in space.sealed_by:
+            space = self._spaces.open(group, last)
+        space.sealed_by.add(pending.function)
+        pending.space, pending.sealed_at, pending.present = space, self._census.now, dict(pending.seats)
+        group.sealed[pending.function] = group.pending.pop(pending.function)
+        self._spaces.grant(pending.seats.values(), space)
+        self._census.sealed(pending)
+        self._unchecked.pop(pending, None)
