@@ -19,7 +19,7 @@ class Proxy:
         self.swallow = None  # bytes: requests that hold them never arrive
         self.dropped = 0
         self.arrivals = []
-        self._pairs = []
+        self._pairs, self._silent = [], set()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -42,6 +42,8 @@ class Proxy:
     def _copy(self, source, sink, towards_shard, doomed):
         with source, contextlib.suppress(OSError):
             while data := source.recv(1 << 18):
+                if source in self._silent:
+                    continue
                 if towards_shard:
                     time.sleep(self.delay)
                     if self.swallow and self.swallow in data:
@@ -53,7 +55,13 @@ class Proxy:
                     self.dropped += 1
                     break
                 sink.sendall(data)
-        _shut(sink)
+        if source not in self._silent:
+            _shut(sink)
+
+    def fall_silent(self, for_good=False):
+        """The open connections lose every byte from now on, and neither end is told, not even of a close."""
+        self.refusing |= for_good
+        self._silent.update(end for pair in self._pairs for end in pair)
 
     def cut(self):
         while self._pairs:
