@@ -1,5 +1,6 @@
 """Reads and writes attempt 0's journals on a shard, in the stored format and with none of our code."""
 
+import contextlib
 import json
 import socket
 
@@ -26,9 +27,16 @@ def events(shard):
     return call(shard, "LRANGE", f"{_PREFIX}events", 0, -1)
 
 
-def append_event(shard, entry):
-    number = call(shard, "RPUSH", f"{_PREFIX}events", entry)
-    call(shard, "PUBLISH", f"{_PREFIX}events", f"{number} {entry}")
+@contextlib.contextmanager
+def left_by_the_release(shard, entries, sidecars):
+    """An unused shard gets these events before its registrar starts. Their sidecars' links stay open."""
+    with socket.create_connection((shard.host, shard.port), timeout=60) as link:
+        link.sendall(hiredis.pack_command(("SUBSCRIBE", *(f"{_PREFIX}verdicts/{one}" for one in sidecars))))
+        link.recv(1)
+        call(shard, "RPUSH", f"{_PREFIX}events", *entries)
+        call(shard, "HSET", "rp/attempt", "number", 0, "epoch", "recorded", "place", "0/1", "format", 1)
+        call(shard, "PUBLISH", "rp/notices", "begun 0")
+        yield
 
 
 def verdicts(shard):

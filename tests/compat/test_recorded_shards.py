@@ -47,22 +47,21 @@ def test_the_recordings_hold_every_kind_of_message():
     }
 
 
-def test_the_releases_events_bring_the_same_verdicts_and_rosters(services):
-    shard = services.shard().ready()
+@pytest.mark.parametrize("name", STATES)
+def test_the_releases_events_bring_the_same_verdicts_and_rosters(services, name):
+    shard, state = services.shard().ready(), STATES[name]
     status_reaches(shard, "unused")
-    services.sidecar([shard]).ready()  # begins the attempt
-    done = 0
-    for name, state in STATES.items():
-        for entry in JOURNALS["events"][done : state["entries"]]:
-            journals.append_event(shard, entry)
-        done = state["entries"]
+    with journals.left_by_the_release(shard, JOURNALS["events"][: state["entries"]], JOURNALS["verdicts"]):
         roster_reaches(shard, name)
         told = {
             sidecar: JOURNALS["verdicts"][sidecar][:count] for sidecar, count in state["verdicts"].items()
         }
         comes_to_equal(lambda: journals.verdicts(shard), told, f"the verdicts up to {name!r}")
         assert journals.verdicts(shard).keys() == told.keys()
-    assert done == len(JOURNALS["events"])
+
+
+def test_the_last_recorded_state_has_every_event():
+    assert STATES["ended"]["entries"] == len(JOURNALS["events"])
 
 
 @pytest.fixture
