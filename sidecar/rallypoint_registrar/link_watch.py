@@ -3,7 +3,8 @@
 The registrar itself has no clock, so what the clock decides goes through the journal and survives a replay.
 """
 
-from collections.abc import Collection, Container
+import math
+from collections.abc import Callable, Collection, Container
 
 from rallypoint_contracts.journal import Absent, JournalEvent, RollCall
 from rallypoint_registrar.state import Sidecar
@@ -13,6 +14,8 @@ FRESH_SECONDS = 3.0
 # How long a summons may go unanswered: without a link, and with one that is silent.
 UNLINKED_SECONDS = 5.0
 SILENT_SECONDS = 15.0
+# While ranks are held up, the pause between two summonses of those that they may be waiting for.
+_FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
 
 
 class LinkWatch:
@@ -20,6 +23,7 @@ class LinkWatch:
         self._heard: dict[str, float] = {}
         # By the sidecar and the position of its last entry, since it may have answered an earlier summons.
         self._summoned: dict[tuple[str, int], float] = {}
+        self._pause, self._ask_at = _FIRST_PAUSE, math.inf
 
     def heard(self, sidecar: str, now: float) -> None:
         self._heard[sidecar] = now
@@ -30,6 +34,21 @@ class LinkWatch:
         stale = now - FRESH_SECONDS
         doubted = [one.id for one in seated if one.id not in linked or self._heard.get(one.id, 0) < stale]
         return [RollCall(position, doubted, seals=True)]
+
+    def while_held_up(
+        self, position: int, awaited: Callable[[], Collection[Sidecar]] | None, now: float
+    ) -> list[JournalEvent]:
+        """A frozen sidecar keeps its link, and its rank would look merely slow. None if nobody is held up."""
+        if awaited is None:
+            self._pause, self._ask_at = _FIRST_PAUSE, math.inf
+            return []
+        self._ask_at = min(self._ask_at, now + self._pause)
+        if now < self._ask_at:
+            return []
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        self._ask_at = now + self._pause
+        doubted = [one.id for one in awaited()]
+        return [RollCall(position, doubted, seals=False)] if doubted else []
 
     def sweep(
         self, position: int, everyone: Collection[Sidecar], linked: Container[str], now: float

@@ -42,6 +42,18 @@ class Registrar:
     def not_absent(self) -> list[Sidecar]:
         return [sidecar for sidecar in self._sidecars.values() if not sidecar.absent]
 
+    @property
+    def held_up(self) -> bool:
+        groups = self._spaces.groups.values()
+        return any(one.pending or one.attaching or one.gathering for one in groups) or any(
+            self._census.waits.values()
+        )
+
+    def awaited(self) -> list[Sidecar]:
+        """Those that neither hold a request nor report a long wait."""
+        idle = (one for one in self.not_absent() if not self._census.waits.get(one.node))
+        return [one for one in idle if all(ticket.space for ticket in one.tickets.values())]
+
     def take_unchecked(self) -> set[Sidecar]:
         """The sidecars whose links a RollCall must vouch for, so that a world can be sealed."""
         since, self._handed_over = self._handed_over, self.position

@@ -91,3 +91,12 @@ def test_a_frozen_pod_gives_way_and_is_told_so_when_it_thaws(pods):
     frozen.sidecar.process.send_signal(signal.SIGCONT)
     assert "another pod has taken its place" in displaced.reply()["error"]
     assert "port" in frozen.rank().join(0, 1, port=2).reply()
+
+
+def test_a_pod_that_froze_before_it_joined_is_found_while_others_wait_for_it(pods):
+    waiting, frozen, _ = pods.start("a", "b", "merely-slow")
+    wait_until(lambda: pods.roster()["sidecars"]["nodes"]["count"] == 3, "every sidecar")
+    frozen.sidecar.process.send_signal(signal.SIGSTOP)
+    waiting.rank().join(0, 3)
+    left = {"a": "", "merely-slow": ""}
+    wait_until(lambda: pods.roster()["sidecars"]["nodes"]["names"] == left, "the frozen one to be absent")
