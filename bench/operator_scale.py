@@ -34,7 +34,7 @@ from support.cluster import SYSTEM_NAMESPACE, Namespace, djob, eventually, reque
 SYSTEM = Namespace(SYSTEM_NAMESPACE)
 OPERATOR = "deploy/rallypoint-operator"
 NOWHERE = {"rallypoint.dev/benchmark": "no-such-node"}
-CHILD_KINDS = ("Secret", "Service", "NetworkPolicy", "PodDisruptionBudget", "StatefulSet", "Job")
+CHILD_KINDS = ("Secret", "Service", "NetworkPolicy", "StatefulSet", "Job")
 
 
 def submit(namespace, name, nodes):

@@ -5168,6 +5168,9 @@ spec:
                     type: object
                     description: Gives each shard a PersistentVolumeClaim, so that its data outlives its pod. The claims are
                       deleted with the shards. Without it, data lives in an emptyDir.
+                  disruptionBudget: {type: boolean, description: 'Gives the shards a PodDisruptionBudget, which blocks a drain
+                      of their nodes until the job ends or, with storage, lets one shard move at a time. By default there
+                      is none, and a drain goes through.'}
                   resources:
                     properties:
                       claims:

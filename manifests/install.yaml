@@ -5188,6 +5188,9 @@ spec:
                     type: object
                     description: Gives each shard a PersistentVolumeClaim, so that its data outlives its pod. The claims are
                       deleted with the shards. Without it, data lives in an emptyDir.
+                  disruptionBudget: {type: boolean, description: 'Gives the shards a PodDisruptionBudget, which blocks a drain
+                      of their nodes until the job ends or, with storage, lets one shard move at a time. By default there
+                      is none, and a drain goes through.'}
                   resources:
                     properties:
                       claims:
@@ -5715,10 +5718,13 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, delete]}
-  # Create is for a dry run of the sysctls. Patch ends a failed job's workers without deleting their logs.
+  # Create is for a dry run of a shard. Patch lifts Kueue's gate from a shard, and ends a failed job's workers without
+  # deleting their logs.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch]}
   # A pod that is given our pull secrets would lose those of its ServiceAccount, so the operator copies their names.
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get]}
+  # Shards and sidecars get the limits that a namespace demands.
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
   # The operator writes each job's password once, and can read no Secret.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   # Only Events say why a Job or a StatefulSet cannot create its pods.

@@ -10,6 +10,9 @@ imagePullSecrets: []  # - name: registry-credentials
 # The one namespace to serve, with a Role there in place of a ClusterRole. Empty serves all namespaces.
 watchNamespace: ""
 
+# Leaves fsGroup and seccomp profiles for OpenShift to assign. By default, true where the cluster has OpenShift's API.
+openshift: null
+
 crd:
   # Turn this off for every release but one, if several serve different namespaces. Uninstalling never deletes the CRD.
   install: true
@@ -29,6 +32,7 @@ operator:
 webhook:
   enabled: true
   replicas: 2
+  port: null  # of its pods; by default 10250 on GKE, and 9443 elsewhere
   certManager:
     # Otherwise the chart makes a certificate once and looks it up on upgrades, which `helm template` cannot.
     enabled: false

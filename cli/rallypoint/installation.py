@@ -40,6 +40,9 @@ def installation_options(image_required: bool) -> Callable[[Callable[..., Any]],
         @click.option(
             "--scrape-annotations", is_flag=True, help="Put prometheus.io annotations on shard pods."
         )
+        @click.option(
+            "--openshift", is_flag=True, help="Leave fsGroup and the seccomp profile for OpenShift to assign."
+        )
         @functools.wraps(function)
         def with_installation(**flags: Any) -> Any:
             installation = Installation(
@@ -48,6 +51,7 @@ def installation_options(image_required: bool) -> Callable[[Callable[..., Any]],
                 pull_secrets=flags.pop("image_pull_secret"),
                 metrics_peers=flags.pop("metrics_peer"),
                 scrape_annotations=flags.pop("scrape_annotations"),
+                openshift=flags.pop("openshift"),
             )
             return function(installation=installation, **flags)
 

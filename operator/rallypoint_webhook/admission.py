@@ -1,4 +1,4 @@
-"""Answers an AdmissionReview. The answer depends on the request alone, and nothing else is touched."""
+"""Answers an AdmissionReview. The answer depends on its arguments alone, and nothing else is touched."""
 
 import base64
 import json
@@ -6,27 +6,31 @@ import json
 from rallypoint_operator import names, worker_env
 from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.children.sidecar import Ports, SidecarRequest, with_sidecar
-from rallypoint_operator.children.workers import rpc_settings
+from rallypoint_operator.children.workers import rpc_settings, template_cautions
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.injection.options import pod_options, shard_count, worker_containers
 from rallypoint_operator.injection.placement import VOLCANO_JOB, Refusal, is_labelled, place
 from rallypoint_operator.names import Json
+from rallypoint_operator.namespace_limits import NamespaceLimits
+from rallypoint_operator.spec.cautions import Caution, pod_cautions
 from rallypoint_operator.spec.rules import POD_RULES
+from rallypoint_operator.spec.validation import InvalidJob, parse_job
 
 _POD_NAME = {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
 # A DistributedJob leaves these to the operator. Here they belong to the pod's own controller.
 _NOT_OUR_FIELDS = ("restartPolicy", "hostname", "subdomain")
 _VOLCANO_PROBE = "wait-for-master"
+_NO_LIMITS = NamespaceLimits()
 
 
-def respond(request: Json, installation: Installation) -> Json:
+def respond(request: Json, installation: Installation, limits: NamespaceLimits = _NO_LIMITS) -> Json:
     """The `response` to an AdmissionReview's `request`."""
     response = {"uid": request["uid"], "allowed": True}
     if request["operation"] != "CREATE" or request["kind"]["kind"] != "Pod":
         return response
     pod = request["object"]
     try:
-        patch = _patch(pod, inject(pod, request["namespace"], installation))
+        patch = _patch(pod, inject(pod, request["namespace"], installation, limits))
     except Refusal as refusal:
         message = plain(f"the pod is labelled {names.INJECT_LABEL}, but {refusal}", 1000)
         return response | {"allowed": False, "status": {"code": 403, "message": message}}
@@ -35,10 +39,26 @@ def respond(request: Json, installation: Installation) -> Json:
     return response | {
         "patchType": "JSONPatch",
         "patch": base64.b64encode(json.dumps(patch).encode()).decode(),
+        **_warnings(pod_cautions(pod, worker_containers(pod))),
     }
 
 
-def inject(pod: Json, namespace: str, installation: Installation) -> Json:
+def advise(request: Json) -> Json:
+    """The `response` for a DistributedJob. It allows every one, since refusals are the CRD's business."""
+    try:
+        cautions = template_cautions(parse_job(request["object"]))
+    except InvalidJob:
+        cautions = []
+    return {"uid": request["uid"], "allowed": True, **_warnings(cautions)}
+
+
+def _warnings(cautions: list[Caution]) -> Json:
+    return {"warnings": [plain(caution.message, 1000) for caution in cautions]} if cautions else {}
+
+
+def inject(
+    pod: Json, namespace: str, installation: Installation, limits: NamespaceLimits = _NO_LIMITS
+) -> Json:
     """The pod with a sidecar, or the same pod if it needs none. Raises Refusal."""
     if not is_labelled(pod) or _has_sidecar(pod):
         return pod
@@ -58,6 +78,7 @@ def inject(pod: Json, namespace: str, installation: Installation) -> Json:
         attempt=None,
         ports=Ports.on_host(gang) if pod["spec"].get("hostNetwork") else Ports(),
         resources=options.sidecar.resources,
+        limits=limits,
     )
     pod = with_sidecar(pod, request, installation, workers, worker_env.hook_variables(rpc_settings(options)))
     for container in pod["spec"]["containers"]:

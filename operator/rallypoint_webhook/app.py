@@ -1,14 +1,15 @@
-"""The webhook's HTTPS server. It has no credentials for the Kubernetes API."""
+"""The webhook's HTTPS server."""
 
 import asyncio
 import gc
 import logging
 import ssl
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import Counter
 from prometheus_client.core import Metric
 
@@ -17,7 +18,10 @@ from rallypoint_common.errors import SetupError
 from rallypoint_common.host import listening_socket
 from rallypoint_common.web import serving_http
 from rallypoint_operator.children.installation import Installation
-from rallypoint_webhook.admission import respond
+from rallypoint_operator.names import Json
+from rallypoint_operator.namespace_limits import NamespaceLimits
+from rallypoint_webhook.admission import advise, respond
+from rallypoint_webhook.limits import RecentLimits, limits_of_own_cluster
 
 RELOAD_SECONDS = 1
 # The API server takes objects of up to 3 MiB.
@@ -64,30 +68,49 @@ class Certificate:
                     logger.warning("keeping the earlier certificate: %s", logged := str(error))
 
 
-def _application(installation: Installation, admissions: Counter) -> web.Application:
-    async def mutate(request: web.Request) -> web.Response:
+def _route(kind: str, answer: Callable[[Json], Awaitable[Json]]) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
         try:
-            review = (await request.json())["request"]
-            response = respond(review, installation)
+            response = await answer((await request.json())["request"])
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             logger.warning("cannot read a request: %r", error)
-            raise web.HTTPBadRequest(text=f"not an AdmissionReview of a pod: {error!r}\n") from None
+            raise web.HTTPBadRequest(text=f"not an AdmissionReview of a {kind}: {error!r}\n") from None
+        return web.json_response(
+            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        )
+
+    return handle
+
+
+def _application(
+    installation: Installation, admissions: Counter, limits: RecentLimits | None
+) -> web.Application:
+    async def answer_pod(review: Json) -> Json:
+        demands = await limits.of(review["namespace"]) if limits else NamespaceLimits()
+        response = respond(review, installation, demands)
         if response["allowed"]:
             admissions.labels("injected" if "patch" in response else "unchanged").inc()
         else:
             admissions.labels("refused").inc()
             logger.info("refused a pod in %s: %s", review["namespace"], response["status"]["message"])
-        return web.json_response(
-            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
-        )
+        return response
+
+    async def answer_job(review: Json) -> Json:
+        return advise(review)
 
     application = web.Application(client_max_size=MAX_REVIEW_BYTES)
-    application.add_routes([web.post("/mutate", mutate)])
+    application.add_routes(
+        [web.post("/mutate", _route("pod", answer_pod)), web.post("/advise", _route("job", answer_job))]
+    )
     return application
 
 
 async def run_webhook(
-    installation: Installation, listen: Address, certificate: Certificate, metrics: Address | None
+    installation: Installation,
+    listen: Address,
+    certificate: Certificate,
+    metrics: Address | None,
+    read_limits: bool = False,
 ) -> None:
     """Serves until cancelled."""
     admissions = Counter("rallypoint_webhook_admissions", "Pods reviewed.", ["outcome"], registry=None)
@@ -101,7 +124,10 @@ async def run_webhook(
         return admissions.collect()
 
     async with AsyncExitStack() as stack:
-        runner = web.AppRunner(_application(installation, admissions), access_log=None, shutdown_timeout=2)
+        limits = await stack.enter_async_context(limits_of_own_cluster()) if read_limits else None
+        runner = web.AppRunner(
+            _application(installation, admissions, limits), access_log=None, shutdown_timeout=2
+        )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listening_socket(listen), ssl_context=certificate.context).start()

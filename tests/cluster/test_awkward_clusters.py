@@ -36,9 +36,7 @@ def pod_quota(pods):
 def test_quota_rejects_a_child_and_then_the_pods(new_namespace, namespace):
     limited = new_namespace()
     limited.apply(
-        simple(
-            "ResourceQuota", "quota", spec={"hard": {"count/statefulsets.apps": 0, "pods": 0, **ONE_SECRET}}
-        )
+        simple("ResourceQuota", "quota", spec={"hard": {"count/statefulsets.apps": 0, **ONE_SECRET}})
     )
     eventually(lambda: "used" in limited.kubectl("get", "quota", "-o", "yaml").stdout, "the quota to count")
     limited.apply(djob("limited", "join()"))
@@ -48,10 +46,13 @@ def test_quota_rejects_a_child_and_then_the_pods(new_namespace, namespace):
     assert "StatefulSet limited-store" in status["message"]
 
     limited.apply(pod_quota(0))
-    job.wait(lambda status: 'pods "limited-0-0' in status["message"], reason="Rejected")
-    job.wait(lambda status: "exceeded quota" in job.condition("StoreReady", status)["message"])
+    job.wait(lambda status: "a pod of limited-store: exceeded quota" in status["message"], reason="Rejected")
+    assert not job.children("Job")
+
+    limited.apply(pod_quota(1))
+    job.wait(lambda status: 'pods "limited-' in status["message"], reason="Rejected")
     limited.apply(pod_quota(10))
-    job.wait(phase="Succeeded", attempt=0)
+    job.wait(phase="Succeeded", restarts=0)
 
 
 def test_admission_rule_rejects_the_job(new_namespace, request):

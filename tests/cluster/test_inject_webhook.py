@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.cluster import ROOT, SYSTEM_NAMESPACE, Namespace, djob, eventually, helm, request, template
-from support.injected import CHILD_KINDS, INJECT, Injected, indexed_job
+from support.injected import CHILD_KINDS, INJECT, Injected, as_env, indexed_job
 
 SYSTEM = Namespace(SYSTEM_NAMESPACE)
 CHART = ROOT / "charts/rallypoint"
@@ -59,6 +59,21 @@ def test_refusal_reaches_the_user(namespace):
     assert "annotation rallypoint.dev/shards must be a whole number, not 'many'" in message
 
 
+def test_warnings_reach_kubectl_and_the_events(namespace):
+    stale = {"env": [{"name": "MASTER_ADDR", "value": "old-0.old"}]}
+    job = djob("stale", template=template("", stale))
+    assert "Warning: spec.template.spec.containers[0]: MASTER_ADDR is 'old-0.old'" in (
+        namespace.kubectl("apply", "-f", "-", stdin=json.dumps(job)).stderr
+    )
+    assert Injected(namespace, "stale").event("ForeignMaster")["type"] == "Warning"
+
+    etcd = indexed_job("etcd", "pause()", pods=1)
+    etcd["spec"]["template"]["spec"]["containers"][0]["env"] += as_env({"PET_RDZV_BACKEND": "etcd"})
+    namespace.apply(etcd)
+    assert "meets in etcd" in Injected(namespace, "etcd").event("StoreBypassed")["message"]
+    namespace.delete("Job", "etcd")
+
+
 def labelled_djob():
     return djob("both", template=template("join()") | {"metadata": {"labels": INJECT}})
 
@@ -72,7 +87,7 @@ def test_distributed_job_with_the_label_gets_no_second_store(job):
 @pytest.mark.disruptive
 def test_upgrade_keeps_the_certificate(namespace):
     def trust():
-        objects = ("secret/rallypoint-webhook-tls", "mutatingwebhookconfiguration/rallypoint-webhook")
+        objects = ("secret/rallypoint-webhook-tls", "mutatingwebhookconfiguration/a-rallypoint-webhook")
         secret, configuration = json.loads(SYSTEM.kubectl("get", *objects, "-o", "json").stdout)["items"]
         return secret["data"], configuration["webhooks"][0]["clientConfig"]["caBundle"]
 
@@ -93,6 +108,7 @@ def test_running_jobs_and_unlabelled_pods_need_neither_webhook_nor_operator(new_
         scale("webhook", 0)
         assert "inject.rallypoint.dev" in dry_run(job.namespace, pod())["message"]
         assert dry_run(job.namespace, pod({}))["kind"] == "Pod"
+        assert job.namespace.call("POST", "DistributedJob", body=djob("unadvised", ""), dryRun="All")
         job.proceed()
         assert job.counts() == ["count 3", "count 4"]
         job.namespace.kubectl("wait", "--for=condition=Complete", f"job/{job.name}", "--timeout=120s")

@@ -20,7 +20,7 @@ def replace_shard(job, drain=False):
     job.wait_for_logs("paused", pods=1)
     before = job.wait(phase="Running") and job.shard_uids()
     if drain:
-        eventually(lambda: evict(job, f"{job.name}-store-0")[0] == 201, "the budget to let the shard go")
+        eventually(lambda: evict(job, f"{job.name}-store-0")[0] == 201, "the shard to be evicted")
     else:
         job.namespace.delete("Pod", f"{job.name}-store-0")
     eventually(lambda: job.shard_uids() not in ([], before), "a new shard pod")
@@ -33,6 +33,24 @@ def test_shard_loses_data_that_the_job_never_needs_again(job):
     replace_shard(job)
     job.proceed()
     job.wait(phase="Succeeded", attempt=0)
+
+
+@pytest.mark.starts(djob("drained", "join(); add('count'); pause()", maxRestarts=0))
+def test_drain_goes_through_and_costs_the_job_nothing(own_cluster, job, namespace):
+    job.wait_for_logs("paused", pods=1)
+    workers, shards = job.wait(phase="Running") and job.workers(), job.shard_uids()
+    selector = "rallypoint.dev/job=drained,rallypoint.dev/component=shard"
+    try:
+        namespace.kubectl(
+            "drain", "node", "--pod-selector", selector, "--delete-emptydir-data", "--timeout=60s"
+        )
+        job.wait(lambda status: job.condition("StoreReady", status)["status"] == "False", phase="Running")
+    finally:
+        namespace.kubectl("uncordon", "node")
+    eventually(lambda: job.shard_uids() not in ([], shards), "a new shard pod")
+    job.proceed()
+    job.wait(phase="Succeeded", attempt=0)
+    assert job.workers() == workers
 
 
 @pytest.mark.starts(djob("needed", COUNTS_TWICE))
@@ -68,8 +86,10 @@ def test_shard_with_a_volume_is_drained_and_loses_nothing(own_cluster, job, name
     eventually(lambda: not namespace.kubectl("get", "pvc", "-o", "name").stdout, "the claim to be released")
 
 
-@pytest.mark.starts(djob("neighbour", "pause()"), djob("guarded", "join(); pause()"))
-def test_drain_and_a_neighbours_password_are_both_refused(job, namespace):
+@pytest.mark.starts(
+    djob("neighbour", "pause()"), djob("guarded", "join(); pause()", store={"disruptionBudget": True})
+)
+def test_drain_against_a_budget_and_a_neighbours_password_are_both_refused(job, namespace):
     job.wait(phase="Running")
     budget = lambda: namespace.get("PodDisruptionBudget", "guarded-store")["status"]  # noqa: E731
     eventually(lambda: budget()["currentHealthy"] == 1, "the budget to count the shard")

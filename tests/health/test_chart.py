@@ -44,6 +44,45 @@ def test_a_bad_value_is_refused_by_name(value):
     assert value.partition("=")[0].rpartition(".")[2] in refused.stderr
 
 
+def webhook_container(*values, flags=()):
+    deployments = [one for one in rendered(*values, flags=flags) if one["kind"] == "Deployment"]
+    [webhook] = [one for one in deployments if "webhook" in one["metadata"]["name"]]
+    return webhook["spec"]["template"]["spec"]["containers"][0]
+
+
+@pytest.mark.parametrize(
+    ("version", "values", "port"),
+    [
+        ("v1.34.1-eks-3cfe0ce", [], 9443),
+        ("v1.34.1-gke.100", [], 10250),
+        ("v1.34.1", ["webhook.port=8443"], 8443),
+    ],
+)
+def test_webhook_listens_where_the_control_plane_can_reach(version, values, port):
+    container = webhook_container(*values, flags=["--kube-version", version])
+    assert f"--listen=[::]:{port}" in container["args"]
+    assert {"name": "https", "containerPort": port} in container["ports"]
+
+
+def test_openshift_is_recognised_unless_the_value_says_otherwise():
+    api = ["--api-versions", "security.openshift.io/v1"]
+    cases = [
+        ([], [], False),
+        ([], api, True),
+        (["openshift=false"], api, False),
+        (["openshift=true"], [], True),
+    ]
+    for values, flags, openshift in cases:
+        container = webhook_container(*values, flags=flags)
+        assert ("--openshift" in container["args"]) == openshift
+        assert ("seccompProfile" in container["securityContext"]) != openshift
+
+
+def test_injection_runs_before_istios():
+    [ours] = [one["metadata"]["name"] for one in rendered() if one["kind"] == "MutatingWebhookConfiguration"]
+    assert ours < "istio-revision-tag-default" < "istio-sidecar-injector"
+
+
 def test_package_chart_and_image_share_one_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())

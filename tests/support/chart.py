@@ -11,10 +11,10 @@ _SWITCHES = "podMonitors.enabled podMonitors.sidecars rules.enabled dashboards.e
 ALL_MONITORING = ",".join(f"monitoring.{switch}=true" for switch in _SWITCHES.split())
 
 
-def template(*values, namespace="rallypoint-system"):
+def template(*values, namespace="rallypoint-system", flags=()):
     command = ["helm", "--kubeconfig", os.devnull, "template", "rallypoint", CHART, "-n", namespace]
     settings = ",".join(["image.repository=any", *values])
-    return subprocess.run([*command, "--set", settings], capture_output=True, text=True)
+    return subprocess.run([*command, *flags, "--set", settings], capture_output=True, text=True)
 
 
 def rendered(*values, **options):

@@ -47,7 +47,7 @@ def test_bad_spec_is_refused_by_name(field, job):
 @pytest.mark.parametrize("name", GOOD)
 def test_good_spec_is_rendered(name):
     kinds = {one["kind"] for one in yaml.safe_load_all(render(json.dumps(GOOD[name])).stdout)}
-    assert kinds == {"Secret", "NetworkPolicy", "Service", "PodDisruptionBudget", "StatefulSet", "Job"}
+    assert kinds == {"Secret", "NetworkPolicy", "Service", "StatefulSet", "Job"}
 
 
 @pytest.mark.parametrize("name", ["ddp", "torchrun", "parameter-server"])

@@ -18,6 +18,17 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- required $hint .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion -}}
 {{- end }}
 
+{{/* Not empty on OpenShift. */}}
+{{- define "rallypoint.openshift" -}}
+{{- $found := .Capabilities.APIVersions.Has "security.openshift.io/v1" -}}
+{{- if ternary .Values.openshift $found (kindIs "bool" .Values.openshift) }}true{{ end -}}
+{{- end }}
+
+{{/* The control plane of a private GKE cluster reaches only 443 and 10250. On Fargate, 10250 is the kubelet's. */}}
+{{- define "rallypoint.webhookPort" -}}
+{{- .Values.webhook.port | default (ternary 10250 9443 (contains "-gke" .Capabilities.KubeVersion.Version)) | int -}}
+{{- end }}
+
 {{/* The image and the security context of each container that the chart runs. */}}
 {{- define "rallypoint.container" -}}
 image: {{ include "rallypoint.image" . | quote }}
@@ -27,14 +38,19 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+  {{- if not (include "rallypoint.openshift" .) }}
   seccompProfile: {type: RuntimeDefault}
+  {{- end }}
 {{- end }}
 
-{{/* The flags that say which image sidecars and shards get. */}}
+{{/* The flags that say which image and security context sidecars and shards get. */}}
 {{- define "rallypoint.imageFlags" -}}
 - --image={{ include "rallypoint.image" . }}
 - --image-pull-policy={{ .Values.image.pullPolicy }}
 {{- range .Values.imagePullSecrets }}
 - --image-pull-secret={{ .name }}
+{{- end }}
+{{- if include "rallypoint.openshift" . }}
+- --openshift
 {{- end }}
 {{- end }}

@@ -24,10 +24,13 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, delete]}
-  # Create is for a dry run of the sysctls. Patch ends a failed job's workers without deleting their logs.
+  # Create is for a dry run of a shard. Patch lifts Kueue's gate from a shard, and ends a failed job's workers without
+  # deleting their logs.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch]}
   # A pod that is given our pull secrets would lose those of its ServiceAccount, so the operator copies their names.
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get]}
+  # Shards and sidecars get the limits that a namespace demands.
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
   # The operator writes each job's password once, and can read no Secret.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   # Only Events say why a Job or a StatefulSet cannot create its pods.

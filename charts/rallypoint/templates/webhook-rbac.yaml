@@ -1,7 +1,7 @@
 {{- if .Values.webhook.enabled }}
 {{- $fullname := include "rallypoint.fullname" . }}
 {{- $role := ternary "ClusterRole" "Role" (empty .Values.watchNamespace) }}
-# What the operator needs for injected workloads. The webhook itself has no rights at all.
+# What the operator needs for injected workloads.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $role }}
 metadata:
@@ -30,4 +30,35 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ $fullname }}-injection}
 subjects:
   - {kind: ServiceAccount, name: {{ $fullname }}-operator, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $fullname }}-webhook
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "rallypoint.labels" . | nindent 4 }}
+---
+# All that the webhook itself may do: a sidecar that breaks a namespace's limits would get its pod refused.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}
+metadata:
+  name: {{ $fullname }}-webhook
+  {{- with .Values.watchNamespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "rallypoint.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata:
+  name: {{ $fullname }}-webhook
+  {{- with .Values.watchNamespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "rallypoint.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ $fullname }}-webhook}
+subjects:
+  - {kind: ServiceAccount, name: {{ $fullname }}-webhook, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}

@@ -34,7 +34,8 @@ data: {{- toYaml $tls | nindent 2 }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: {{ $name }}
+  # Webhooks run in the order of these names, and Istio's must find the ports that ours excludes.
+  name: a-{{ $name }}
   labels: {{- toYaml $labels | nindent 4 }}
   {{- if $managed }}
   annotations:
@@ -61,6 +62,34 @@ webhooks:
       caBundle: {{ get $tls "ca.crt" }}
       {{- end }}
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: {{ $name }}
+  labels: {{- toYaml $labels | nindent 4 }}
+  {{- if $managed }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ $namespace }}/{{ $name }}
+  {{- end }}
+webhooks:
+  - name: advise.rallypoint.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # It only warns, so no job needs it.
+    failurePolicy: Ignore
+    {{- with .Values.watchNamespace }}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}
+    {{- end }}
+    rules:
+      - {apiGroups: [rallypoint.dev], apiVersions: [v1alpha1], resources: [distributedjobs], operations: [CREATE]}
+    timeoutSeconds: 2
+    clientConfig:
+      service: {name: {{ $name }}, namespace: {{ quote $namespace }}, path: /advise, port: 443}
+      {{- if not $managed }}
+      caBundle: {{ get $tls "ca.crt" }}
+      {{- end }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -76,7 +105,7 @@ spec:
       labels: {{- merge (deepCopy $selector) .Values.webhook.podLabels | toYaml | nindent 8 }}
       annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: {{ $name }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -96,13 +125,14 @@ spec:
           {{- include "rallypoint.container" . | nindent 10 }}
           args:
             - webhook
-            - --listen=[::]:9443
+            - --listen=[::]:{{ include "rallypoint.webhookPort" . }}
+            - --read-limits
             - --cert-file=/tls/tls.crt
             - --key-file=/tls/tls.key
             - --metrics-port=8080
             {{- include "rallypoint.imageFlags" . | nindent 12 }}
           ports:
-            - {name: https, containerPort: 9443}
+            - {name: https, containerPort: {{ include "rallypoint.webhookPort" . }}}
             - {name: metrics, containerPort: 8080}
           volumeMounts:
             - {name: tls, mountPath: /tls, readOnly: true}

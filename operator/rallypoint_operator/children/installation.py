@@ -15,10 +15,13 @@ class Installation:
     metrics_peers: tuple[Json, ...] = ()
     """NetworkPolicy peers that may reach a shard's metrics port: the operator and Prometheus."""
     scrape_annotations: bool = False
+    openshift: bool = False
+    """Its constraints assign groups and seccomp profiles, and refuse pods that bring others."""
 
     def container(self, name: str, args: list[str], secret_name: str) -> Json:
         """A container of our image that knows the store's password and passes Pod Security `restricted`."""
         password = {"secretKeyRef": {"name": secret_name, "key": PASSWORD_KEY}}
+        seccomp = {} if self.openshift else {"seccompProfile": {"type": "RuntimeDefault"}}
         return {
             "name": name,
             "image": self.image,
@@ -31,7 +34,7 @@ class Installation:
                 "allowPrivilegeEscalation": False,
                 "readOnlyRootFilesystem": True,
                 "capabilities": {"drop": ["ALL"]},
-                "seccompProfile": {"type": "RuntimeDefault"},
+                **seccomp,
             },
         }
 

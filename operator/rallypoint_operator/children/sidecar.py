@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from rallypoint_operator import names, sizing, worker_env
 from rallypoint_operator.children.installation import Installation, ready_probe
 from rallypoint_operator.names import Gang, Json
+from rallypoint_operator.namespace_limits import NamespaceLimits
 from rallypoint_operator.spec.model import MAX_ROLES
 
 _IMAGE_USER = 65532
+_PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 _A_WEEK = 7 * 24 * 3600
 # Below both the NodePort range and the kernel's ephemeral ports.
 _HOST_PORTS = range(20000, 29000, 2 * MAX_ROLES + 2)
@@ -39,6 +41,7 @@ class SidecarRequest:
     """None where nobody numbers the attempts, so that the sidecars must."""
     ports: Ports = Ports()
     resources: Json | None = None
+    limits: NamespaceLimits = field(default_factory=NamespaceLimits)
 
 
 def with_sidecar(
@@ -55,6 +58,9 @@ def with_sidecar(
     annotations = metadata.setdefault("annotations", {})
     _exclude_from_mesh(annotations, "Outbound", names.SHARD_PORT)
     _exclude_from_mesh(annotations, "Inbound", request.ports.metrics)
+    if not _has_network_probes(spec):
+        # Istio would send the sidecar's start-up probe to its own proxy, which may start only after that.
+        annotations.setdefault("sidecar.istio.io/rewriteAppHTTPProbers", "false")
 
     spec["containers"] = [
         _worker(container, variables) if container["name"] in workers else container
@@ -77,6 +83,16 @@ def with_sidecar(
 def _exclude_from_mesh(annotations: dict[str, str], direction: str, port: int) -> None:
     key = f"traffic.sidecar.istio.io/exclude{direction}Ports"
     annotations[key] = ",".join(filter(None, [annotations.get(key), str(port)]))
+
+
+def _has_network_probes(pod_spec: Json) -> bool:
+    """Under mutual TLS, those need Istio to rewrite them."""
+    handlers = [
+        handler or {}
+        for container in [*pod_spec["containers"], *pod_spec.get("initContainers", ())]
+        for handler in [*map(container.get, _PROBES), *container.get("lifecycle", {}).values()]
+    ]
+    return any(kind in handler for handler in handlers for kind in ("httpGet", "tcpSocket", "grpc"))
 
 
 def _worker(container: Json, variables: Mapping[str, str]) -> Json:
@@ -102,10 +118,11 @@ def _sidecar(pod_spec: Json, request: SidecarRequest, installation: Installation
     # Otherwise the user is left open, for clusters that assign one.
     if pod_spec.get("securityContext", {}).get("runAsUser") == 0:
         container["securityContext"]["runAsUser"] = _IMAGE_USER
+    default = request.limits.fit(sizing.sidecar_resources(pod_spec), pod_spec, alone=False)
     return container | {
         "restartPolicy": "Always",
         "ports": [{"name": "rp-metrics", "containerPort": ports.metrics}],
-        "resources": request.resources or sizing.sidecar_resources(pod_spec),
+        "resources": request.resources or default,
         "volumeMounts": [{"name": names.HOOK_VOLUME, "mountPath": worker_env.HOOK_DIR}],
         # Holds the workers back until the store is there. Restarting the sidecar would not bring it sooner.
         "startupProbe": ready_probe(ports.metrics, period=1, failures=_A_WEEK),

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rallypoint_operator import names, sizing
+from rallypoint_operator.children import kueue
 from rallypoint_operator.children.installation import PASSWORD_KEY, Installation, ready_probe
 from rallypoint_operator.names import SHARD, SHARD_METRICS_PORT, SHARD_PORT, Gang, Json
+from rallypoint_operator.namespace_limits import NamespaceLimits
 from rallypoint_operator.spec.model import Store
 
 UNSAFE_SYSCTLS = ("net.core.somaxconn", "net.ipv4.tcp_max_syn_backlog")
@@ -27,6 +29,9 @@ class StoreRequest:
     """That of the workers. At a lower priority, the job's own pods could preempt its store."""
     password_owners: list[Json] | None = None
     """The password's owner references, if they are not those of the other children."""
+    limits: NamespaceLimits = field(default_factory=NamespaceLimits)
+    beside_kueue: bool = False
+    """Whether Kueue would otherwise queue the shards."""
 
 
 def password_secret(gang: Gang, password: str) -> Json:
@@ -61,7 +66,7 @@ def store_surroundings(request: StoreRequest, installation: Installation) -> lis
     return [
         _network_policy(request, installation),
         headless_service(gang, gang.store_name, SHARD, ports),
-        _disruption_budget(request),
+        *([_disruption_budget(request)] if request.options.disruption_budget else []),
     ]
 
 
@@ -155,7 +160,7 @@ def trial_pod(request: StoreRequest, installation: Installation, sysctls: Mappin
 
 def _shard_template(request: StoreRequest, installation: Installation, sysctls: Mapping[str, str]) -> Json:
     gang, options = request.gang, request.options
-    security: Json = {"fsGroup": _IMAGE_GROUP} if options.storage else {}
+    security: Json = {"fsGroup": _IMAGE_GROUP} if options.storage and not installation.openshift else {}
     if sysctls:
         security["sysctls"] = [{"name": name, "value": value} for name, value in sysctls.items()]
     spread = {
@@ -175,6 +180,8 @@ def _shard_template(request: StoreRequest, installation: Installation, sysctls: 
     annotations = {"traffic.sidecar.istio.io/excludeInboundPorts": f"{SHARD_PORT},{SHARD_METRICS_PORT}"}
     if installation.scrape_annotations:
         annotations |= {"prometheus.io/scrape": "true", "prometheus.io/port": str(SHARD_METRICS_PORT)}
+    if request.beside_kueue:
+        annotations |= kueue.OWN_PARENT
     return {
         "metadata": {
             "labels": gang.labels(SHARD) | {"sidecar.istio.io/inject": "false"},
@@ -199,12 +206,14 @@ def _shard_container(request: StoreRequest, installation: Installation) -> Json:
         *("--dir", f"/data/{request.gang.id}"),
         *("--metrics-host", "::", "--metrics-port", str(SHARD_METRICS_PORT)),
     ]
+    pod = {"priorityClassName": request.priority_class}
+    default = request.limits.fit(sizing.shard_resources(request.ranks, request.shards), pod, alone=True)
     return installation.container(SHARD, args, request.gang.secret_name) | {
         "ports": [
             {"name": "store", "containerPort": SHARD_PORT},
             {"name": "metrics", "containerPort": SHARD_METRICS_PORT},
         ],
-        "resources": request.options.resources or sizing.shard_resources(request.ranks, request.shards),
+        "resources": request.options.resources or default,
         "volumeMounts": [{"name": DATA_VOLUME, "mountPath": "/data"}],
         "readinessProbe": ready_probe(SHARD_METRICS_PORT, period=1, failures=3),
     }

@@ -1,5 +1,6 @@
 """A DistributedJob's workers: an Indexed Job for each role and attempt, and their Service."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -8,11 +9,13 @@ from rallypoint_operator.children import store
 from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.children.sidecar import Ports, SidecarRequest, with_sidecar
 from rallypoint_operator.names import WORKER, Json
+from rallypoint_operator.namespace_limits import NamespaceLimits
+from rallypoint_operator.spec.cautions import Caution, job_cautions
 from rallypoint_operator.spec.model import MAX_NODES, JobSpec, RoleSpec
 from rallypoint_operator.spec.validation import DistributedJob
 
 SHM_PATH = "/dev/shm"
-# Every kubelet allows these. A dead peer is noticed in two minutes, not two hours.
+# Every kubelet allows these. The keep-alive times reach only sockets that set SO_KEEPALIVE.
 SAFE_SYSCTLS = {
     "net.ipv4.ip_local_port_range": "32768 65535",
     "net.ipv4.tcp_keepalive_time": "60",
@@ -31,6 +34,7 @@ class AttemptSettings:
     sysctls_refused: bool = False
     account_pull_secrets: Mapping[str, list[Json]] = field(default_factory=dict)
     """By role. Kubernetes gives a pod those of its ServiceAccount only if it lists none, not even ours."""
+    limits: NamespaceLimits = field(default_factory=NamespaceLimits)
 
 
 def shard_count(job: DistributedJob) -> int:
@@ -75,6 +79,11 @@ def all_children(job: DistributedJob, installation: Installation, password: str)
         worker_service(job),
         *worker_jobs(job, AttemptSettings(0, request.shards, installation)),
     ]
+
+
+def template_cautions(job: DistributedJob) -> list[Caution]:
+    first_jobs = "|".join(re.escape(_job_name(job, role, 0)) for role in job.spec.all_roles)
+    return job_cautions(job.spec, re.compile(rf"({first_jobs})-[0-9]+(\.{_subdomain(job)}(\..*)?)?"))
 
 
 def _on_host(job: DistributedJob) -> bool:
@@ -142,8 +151,9 @@ def _template(job: DistributedJob, role: RoleSpec, settings: AttemptSettings) ->
         attempt=settings.attempt,
         ports=ports,
         resources=spec.sidecar.resources,
+        limits=settings.limits,
     )
-    workers = role.worker_containers or [role.template["spec"]["containers"][0]["name"]]
+    workers = role.worker_names
     variables = worker_env.worker_variables(world, world.roles[number], None)
     template = with_sidecar(role.template, request, settings.installation, workers, variables)
     pod = template["spec"]

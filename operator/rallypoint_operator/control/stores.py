@@ -1,13 +1,16 @@
 """Provides and releases the store of any gang."""
 
+import contextlib
 import secrets
 from collections.abc import Mapping
+from dataclasses import replace
 
 from rallypoint_operator import names
-from rallypoint_operator.children import store
+from rallypoint_operator.children import kueue, store
 from rallypoint_operator.children.store import StoreRequest
 from rallypoint_operator.control.api import ApiError
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
+from rallypoint_operator.control.namespaces import read_limits
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.gang.observed import Child
 from rallypoint_operator.gang.store_state import sysctl_refusal, tuning_advice
@@ -46,12 +49,38 @@ async def provide_store(cluster: Cluster, request: StoreRequest) -> None:
         if not observed.has(body):
             await cluster.create(gang, body)
     if observed.shard_set is None:
+        request = await _fitted(cluster, request)
         refusal = await admission_refusal(cluster, request, store.shard_sysctls(request.options))
         _insist_if_required(request, refusal)
         await cluster.create(gang, store.shard_set(request, cluster.installation, refusal))
     elif observed.shard_set.tuned and (refusal := sysctl_refusal(observed)):
         _insist_if_required(request, refusal)
         await cluster.patch(gang, observed.shard_set, store.untune_patch(refusal))
+    for pod in observed.shards:
+        if pod.gates and not (pod.gone or pod.deleting):
+            await cluster.patch(gang, pod, kueue.lifting_patch(pod.gates))
+
+
+async def _fitted(cluster: Cluster, request: StoreRequest) -> StoreRequest:
+    """With what the namespace demands of shards. Raises ChildRejected if it surely has no room for one."""
+    api, installation = cluster.api, cluster.installation
+    request = replace(request, limits=await read_limits(api, request.gang.namespace))
+    try:
+        pod = await api.create(store.trial_pod(request, installation, {}), dry_run=True)
+        return replace(request, beside_kueue=kueue.would_queue(pod))
+    except ApiError as error:
+        if error.code >= 500 or " quota: " in str(error):
+            why = str(error).rpartition(" is forbidden: ")[2]
+            raise ChildRejected(
+                "Rejected", f"cannot create a pod of {request.gang.store_name}: {why}"
+            ) from None
+        if error.code in (409, 429):
+            raise
+    # A policy may refuse our bare pod, and yet accept those of a StatefulSet.
+    with contextlib.suppress(ApiError):  # creating it in earnest will say why
+        shard_set = await api.create(store.shard_set(request, installation), dry_run=True)
+        return replace(request, beside_kueue=kueue.would_queue_set(shard_set))
+    return request
 
 
 def _insist_if_required(request: StoreRequest, refusal: str) -> None:

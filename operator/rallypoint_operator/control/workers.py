@@ -6,6 +6,7 @@ from urllib.parse import quote
 from rallypoint_operator.children import workers
 from rallypoint_operator.control import stores
 from rallypoint_operator.control.cluster import Cluster
+from rallypoint_operator.control.namespaces import read_limits
 from rallypoint_operator.names import Json
 from rallypoint_operator.spec.validation import DistributedJob
 
@@ -19,10 +20,11 @@ async def launch(cluster: Cluster, job: DistributedJob, attempt: int, shards: in
     # After an upgrade, a new attempt's sidecars stay on the release that its shards run.
     shard_set = cluster.observed(job.gang).shard_set
     installation = replace(cluster.installation, image=shard_set.image) if shard_set else cluster.installation
-    request = workers.store_request(job, shards)
+    limits = await read_limits(cluster.api, job.gang.namespace)
+    request = replace(workers.store_request(job, shards), limits=limits)
     refusal = await stores.admission_refusal(cluster, request, workers.SAFE_SYSCTLS)
     inherited = await _account_pull_secrets(cluster, job) if installation.pull_secrets else {}
-    details = workers.AttemptSettings(attempt, shards, installation, bool(refusal), inherited)
+    details = workers.AttemptSettings(attempt, shards, installation, bool(refusal), inherited, limits)
     await _create_missing(cluster, job, workers.worker_jobs(job, details))
 
 

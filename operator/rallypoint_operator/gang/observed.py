@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from rallypoint_operator import names
+from rallypoint_operator.children import kueue
 from rallypoint_operator.diagnosis.pods import pod_record
 from rallypoint_operator.diagnosis.text import epoch, plain
 from rallypoint_operator.diagnosis.workers import Worker
@@ -62,6 +63,8 @@ class Pod(Child):
     stopped: bool = False
     """Told to end at once, and to stay for its logs."""
     sysctl_refusal: str = ""
+    gates: tuple[str, ...] = ()
+    """Its scheduling gates, if Kueue has set one that is ours to lift."""
 
     @property
     def interrupted(self) -> bool:
@@ -182,5 +185,6 @@ def _pod(body: Json, common: Json) -> Pod:
         removed_at=min(removals, default=None),
         disrupted=disruption.get("status") == "True",
         stopped=body["spec"].get("activeDeadlineSeconds") == STOP_DEADLINE,
+        gates=kueue.gates(body) if kueue.awaits_us(body) else (),
         sysctl_refusal=plain(status.get("message", "")) if status.get("reason") == "SysctlForbidden" else "",
     )

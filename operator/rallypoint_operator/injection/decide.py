@@ -124,6 +124,9 @@ def _diagnosed(scene: Scene, status: InjectedStatus) -> tuple[InjectedStatus, li
     status, events = diagnosed(status, diagnosis, scene.reports), list(diagnosis.events)
     if ready.reason in _WARNINGS:
         events.append(Event("Warning", ready.reason, ready.message))
+    # Admission's warnings reach only the pods' controller.
+    cautions = dict.fromkeys(one for member in scene.asking for one in member.cautions)
+    events += [Event("Warning", one.reason, one.message) for one in cautions]
     if unlabelled := scene.workload.unlabelled:
         problem = (
             f'the pod template of {" and ".join(unlabelled)} lacks the label {INJECT_LABEL}: "true", '

@@ -11,6 +11,7 @@ from rallypoint_operator import names
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.injection.placement import Refusal
 from rallypoint_operator.names import Json
+from rallypoint_operator.spec.gpus import asks_for_gpus, gpu_count
 from rallypoint_operator.spec.model import JobSpec
 from rallypoint_operator.spec.validation import InvalidJob, parse_job
 
@@ -91,8 +92,7 @@ def worker_containers(pod: Json) -> list[Json]:
     if not containers:
         raise Refusal("it has no containers")
     if (text := pod["metadata"].get("annotations", {}).get(_CONTAINERS)) is None:
-        likely = sorted(containers, key=lambda one: (one not in _CUSTOMARY_CONTAINERS, one in _MESH_PROXIES))
-        return [containers[likely[0]]]
+        return [min(containers.values(), key=_unlikeliness)]
     if not _words(text) or not containers.keys() >= set(_words(text)):
         raise Refusal(
             f"annotation {_CONTAINERS} is {plain(text, 60)!r}, but must name some of the pod's containers: "
@@ -101,8 +101,15 @@ def worker_containers(pod: Json) -> list[Json]:
     return [containers[name] for name in _words(text)]
 
 
+def _unlikeliness(container: Json) -> tuple[bool, ...]:
+    name = container["name"]
+    return name not in _CUSTOMARY_CONTAINERS, not asks_for_gpus(container), name in _MESH_PROXIES
+
+
 def procs_per_node(container: Json) -> int:
     """What torchrun is told, as far as the pod shows it. The diagnosis corrects it once ranks arrive."""
     variables = [f"{entry['name']}={entry.get('value', '')}" for entry in container.get("env", ())]
     told = _NPROC.findall(" ".join([*variables, *container.get("command", ()), *container.get("args", ())]))
+    if told and told[-1].strip("\"'") in ("auto", "gpu"):
+        return gpu_count(container) or 1
     return int(told[-1]) if told and re.fullmatch(r"[1-9][0-9]{0,2}", told[-1]) else 1

@@ -15,6 +15,7 @@ from rallypoint_operator.gang.store_state import StoreReports
 from rallypoint_operator.injection import options
 from rallypoint_operator.injection.workloads import Workload
 from rallypoint_operator.names import Gang, Json
+from rallypoint_operator.spec.cautions import Caution, pod_cautions
 from rallypoint_operator.spec.model import Store
 
 
@@ -28,18 +29,21 @@ class Member:
     pull_secrets: tuple[str, ...] = ()
     host_network: bool = False
     priority_class: str | None = None
+    cautions: tuple[Caution, ...] = ()
 
     @classmethod
     def of(cls, pod: Json) -> "Member":
         """Raises Refusal."""
         asked, spec = options.pod_options(pod), pod["spec"]
+        workers = options.worker_containers(pod)
         return cls(
             asked.store,
             options.shard_count(asked),
-            options.procs_per_node(options.worker_containers(pod)[0]),
+            options.procs_per_node(workers[0]),
             tuple(secret["name"] for secret in spec.get("imagePullSecrets", ()) if "name" in secret),
             spec.get("hostNetwork", False),
             spec.get("priorityClassName"),
+            tuple(pod_cautions(pod, workers)),
         )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rallypoint_contracts.status import FINISHED, JobStatus, Phase, RankCounts
-from rallypoint_operator.children.workers import queue_name, shard_count
+from rallypoint_operator.children.workers import queue_name, shard_count, template_cautions
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import counted, epoch, plain, timestamp
 from rallypoint_operator.gang.conditions import Condition
@@ -11,7 +11,7 @@ from rallypoint_operator.gang.plan import Plan
 from rallypoint_operator.gang.progress import unstarted
 from rallypoint_operator.gang.statuses import changed
 from rallypoint_operator.gang.store_state import store_ready
-from rallypoint_operator.lifecycle import attempts, endings
+from rallypoint_operator.lifecycle import attempts, endings, withdrawal
 from rallypoint_operator.lifecycle.facts import Facts
 
 
@@ -29,7 +29,7 @@ def decide(facts: Facts) -> Plan:
     if phase == Phase.SUSPENDED:
         return _resume(facts)
     if any(job.held and not job.deleting for job in facts.jobs):
-        return _wait_in_queue(facts)
+        return withdrawal.for_want_of_other_roles(facts) or _wait_in_queue(facts)
     return _within_deadline(facts.changed(startTime=facts.status.get("startTime") or timestamp(facts.now)))
 
 
@@ -55,7 +55,7 @@ def _advance(facts: Facts) -> Plan:
     if facts.rejection and facts.rejection.final:
         return endings.fail(facts, facts.rejection.reason, facts.rejection.message)
     if "launchTime" in facts.status:
-        return attempts.supervise(facts)
+        return withdrawal.for_want_of_a_store(facts) or attempts.supervise(facts)
     old_jobs = [job for job in facts.observed.jobs if job.attempt < facts.attempt]
     if old_jobs or any(pod.attempt < facts.attempt for pod in facts.live_workers):
         return Plan(facts.status_in(Phase.RESTARTING, facts.status.get("reason", "")), delete=old_jobs)
@@ -63,7 +63,7 @@ def _advance(facts: Facts) -> Plan:
         return attempts.supervise(facts.changed(launchTime=timestamp(facts.now)))
     if facts.observed.shard_set and facts.observed.shard_set.deleting:
         return Plan(facts.status_in(Phase.PENDING, "Starting", message="waiting for the old shards to go"))
-    return _launch(facts)
+    return withdrawal.wait_for_store(facts) or _launch(facts)
 
 
 def _launch(facts: Facts) -> Plan:
@@ -74,6 +74,8 @@ def _launch(facts: Facts) -> Plan:
     ranks: RankCounts = {"joined": 0, "expected": facts.job.spec.ranks}
     status = facts.status_in(Phase.PENDING, reason, message=message, ranks=ranks)
     events = [Event("Warning", reason, message)] if rejection else []
+    if facts.attempt == 0:
+        events += [Event("Warning", one.reason, one.message) for one in template_cautions(facts.job)]
     if queued and len(facts.job.spec.all_roles) > 1:
         events.append(Event("Warning", "QueueIgnored", "a job with several roles is not passed to Kueue"))
     # A job that is likely to wait in a queue gets its shards once it is seen not to.
@@ -116,4 +118,8 @@ def _wait_in_queue(facts: Facts) -> Plan:
     status = facts.status_in(Phase.PENDING, "Queued", _at_a_halt(facts), message=message)
     if timeline:
         status["timeline"] = timeline
-    return Plan(status, store=endings.release_when_unused(facts), events=[Event("Normal", "Queued", message)])
+    events = [Event("Normal", "Queued", message)]
+    if any(not (job.held or job.complete) for job in facts.jobs):
+        # Kueue may admit the other roles only once these pods are ready, which takes a store.
+        return Plan(status, store="provide", events=events, wake_after=5)
+    return Plan(status, store=endings.release_when_unused(facts), events=events)

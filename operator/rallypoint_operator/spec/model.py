@@ -58,6 +58,10 @@ class RoleSpec(Model):
     worker_containers: ContainerNames | None = None
     """The containers of this role's template that run ranks. Defaults to the first."""
 
+    @property
+    def worker_names(self) -> list[str]:
+        return self.worker_containers or [self.template["spec"]["containers"][0]["name"]]
+
 
 class Storage(Model):
     size: Size
@@ -77,6 +81,9 @@ class Store(Model):
     storage: Storage | None = None
     """Gives each shard a PersistentVolumeClaim, so that its data outlives its pod. The claims are deleted
     with the shards. Without it, data lives in an emptyDir."""
+    disruption_budget: bool | None = None
+    """Gives the shards a PodDisruptionBudget, which blocks a drain of their nodes until the job ends or, with
+    storage, lets one shard move at a time. By default there is none, and a drain goes through."""
     resources: Resources | None = None
     """The requests and limits of each shard. The default grows with the number of ranks."""
     node_selector: dict[str, str] | None = None
@@ -156,6 +163,10 @@ class JobSpec(Model):
                 worker_containers=self.worker_containers,
             )
         ]
+
+    @property
+    def nodes_in_all(self) -> int:
+        return sum(role.nodes for role in self.all_roles)
 
     @property
     def ranks(self) -> int:

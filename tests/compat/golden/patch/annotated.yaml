@@ -5,7 +5,7 @@
   path: /metadata/annotations
   value: {batch.kubernetes.io/job-completion-index: '0', rallypoint.dev/containers: second, rallypoint.dev/node: worker-0, rallypoint.dev/rpc-channels: basic, rallypoint.dev/rpc-max-concurrent-dials: '7',
     rallypoint.dev/rpc-transports: uv, rallypoint.dev/shards: '3', rallypoint.dev/sidecar: '{"resources": {"requests": {"cpu": "1"}}}', rallypoint.dev/store: '{"shards":
-      2}', traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+      2}', sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:

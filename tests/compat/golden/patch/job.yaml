@@ -4,8 +4,8 @@
     rallypoint.dev/inject: 'true', rallypoint.dev/job: indexed, rallypoint.dev/role: worker}
 - op: add
   path: /metadata/annotations
-  value: {batch.kubernetes.io/job-completion-index: '0', rallypoint.dev/node: worker-0, rallypoint.dev/shards: '2', traffic.sidecar.istio.io/excludeInboundPorts: '29413',
-    traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+  value: {batch.kubernetes.io/job-completion-index: '0', rallypoint.dev/node: worker-0, rallypoint.dev/shards: '2', sidecar.istio.io/rewriteAppHTTPProbers: 'false',
+    traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:
@@ -81,8 +81,8 @@
     rallypoint.dev/inject: 'true', rallypoint.dev/job: indexed, rallypoint.dev/role: worker}
 - op: add
   path: /metadata/annotations
-  value: {batch.kubernetes.io/job-completion-index: '1', rallypoint.dev/node: worker-1, rallypoint.dev/shards: '2', traffic.sidecar.istio.io/excludeInboundPorts: '29413',
-    traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+  value: {batch.kubernetes.io/job-completion-index: '1', rallypoint.dev/node: worker-1, rallypoint.dev/shards: '2', sidecar.istio.io/rewriteAppHTTPProbers: 'false',
+    traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:

@@ -8,7 +8,8 @@
   path: /metadata/annotations
   value: {batch.kubernetes.io/job-completion-index: '0', jobset.sigs.k8s.io/global-replicas: '2', jobset.sigs.k8s.io/job-global-index: '0', jobset.sigs.k8s.io/job-index: '0',
     jobset.sigs.k8s.io/jobset-name: jobset, jobset.sigs.k8s.io/jobset-uid: uid-jobset-jobset, jobset.sigs.k8s.io/replicatedjob-name: workers, jobset.sigs.k8s.io/replicatedjob-replicas: '2',
-    jobset.sigs.k8s.io/restart-attempt: '0', rallypoint.dev/node: workers-0-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+    jobset.sigs.k8s.io/restart-attempt: '0', rallypoint.dev/node: workers-0-0, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413',
+    traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:
@@ -93,7 +94,8 @@
   path: /metadata/annotations
   value: {batch.kubernetes.io/job-completion-index: '0', jobset.sigs.k8s.io/global-replicas: '2', jobset.sigs.k8s.io/job-global-index: '1', jobset.sigs.k8s.io/job-index: '1',
     jobset.sigs.k8s.io/jobset-name: jobset, jobset.sigs.k8s.io/jobset-uid: uid-jobset-jobset, jobset.sigs.k8s.io/replicatedjob-name: workers, jobset.sigs.k8s.io/replicatedjob-replicas: '2',
-    jobset.sigs.k8s.io/restart-attempt: '0', rallypoint.dev/node: workers-1-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+    jobset.sigs.k8s.io/restart-attempt: '0', rallypoint.dev/node: workers-1-0, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413',
+    traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:

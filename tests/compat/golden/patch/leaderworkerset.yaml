@@ -4,7 +4,8 @@
     rallypoint.dev/gang: d619ec54191ad4b3698019b8a8ef9e31, rallypoint.dev/inject: 'true', rallypoint.dev/job: serving-0, rallypoint.dev/role: worker}
 - op: add
   path: /metadata/annotations
-  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-0, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413',
+    traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:
@@ -86,7 +87,8 @@
     rallypoint.dev/gang: 19c2024154030529a19eb899ef49b513, rallypoint.dev/inject: 'true', rallypoint.dev/job: serving-1, rallypoint.dev/role: worker}
 - op: add
   path: /metadata/annotations
-  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-0, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413',
+    traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:
@@ -168,7 +170,8 @@
     rallypoint.dev/gang: d619ec54191ad4b3698019b8a8ef9e31, rallypoint.dev/inject: 'true', rallypoint.dev/job: serving-0, rallypoint.dev/role: worker}
 - op: add
   path: /metadata/annotations
-  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-1, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-1, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413',
+    traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:
@@ -250,7 +253,8 @@
     rallypoint.dev/gang: 19c2024154030529a19eb899ef49b513, rallypoint.dev/inject: 'true', rallypoint.dev/job: serving-1, rallypoint.dev/role: worker}
 - op: add
   path: /metadata/annotations
-  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-1, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+  value: {leaderworkerset.sigs.k8s.io/size: '2', rallypoint.dev/node: worker-1, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413',
+    traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:

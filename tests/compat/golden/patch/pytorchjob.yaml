@@ -5,7 +5,7 @@
     training.kubeflow.org/replica-type: master}
 - op: add
   path: /metadata/annotations
-  value: {rallypoint.dev/node: master-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+  value: {rallypoint.dev/node: master-0, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:
@@ -86,7 +86,7 @@
     training.kubeflow.org/replica-type: worker}
 - op: add
   path: /metadata/annotations
-  value: {rallypoint.dev/node: worker-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+  value: {rallypoint.dev/node: worker-0, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:

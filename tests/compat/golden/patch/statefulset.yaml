@@ -4,7 +4,7 @@
     rallypoint.dev/job: stateful, rallypoint.dev/role: worker}
 - op: add
   path: /metadata/annotations
-  value: {rallypoint.dev/node: worker-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+  value: {rallypoint.dev/node: worker-0, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:
@@ -82,7 +82,7 @@
     rallypoint.dev/job: stateful, rallypoint.dev/role: worker}
 - op: add
   path: /metadata/annotations
-  value: {rallypoint.dev/node: worker-1, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+  value: {rallypoint.dev/node: worker-1, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:

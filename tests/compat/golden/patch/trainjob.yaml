@@ -8,7 +8,8 @@
   path: /metadata/annotations
   value: {batch.kubernetes.io/job-completion-index: '0', jobset.sigs.k8s.io/global-replicas: '1', jobset.sigs.k8s.io/job-global-index: '0', jobset.sigs.k8s.io/job-index: '0',
     jobset.sigs.k8s.io/jobset-name: trainjob, jobset.sigs.k8s.io/jobset-uid: uid-jobset-trainjob, jobset.sigs.k8s.io/replicatedjob-name: node, jobset.sigs.k8s.io/replicatedjob-replicas: '1',
-    jobset.sigs.k8s.io/restart-attempt: '0', rallypoint.dev/node: node-0-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+    jobset.sigs.k8s.io/restart-attempt: '0', rallypoint.dev/node: node-0-0, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413',
+    traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:
@@ -94,7 +95,8 @@
   path: /metadata/annotations
   value: {batch.kubernetes.io/job-completion-index: '1', jobset.sigs.k8s.io/global-replicas: '1', jobset.sigs.k8s.io/job-global-index: '0', jobset.sigs.k8s.io/job-index: '0',
     jobset.sigs.k8s.io/jobset-name: trainjob, jobset.sigs.k8s.io/jobset-uid: uid-jobset-trainjob, jobset.sigs.k8s.io/replicatedjob-name: node, jobset.sigs.k8s.io/replicatedjob-replicas: '1',
-    jobset.sigs.k8s.io/restart-attempt: '0', rallypoint.dev/node: node-0-1, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
+    jobset.sigs.k8s.io/restart-attempt: '0', rallypoint.dev/node: node-0-1, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413',
+    traffic.sidecar.istio.io/excludeOutboundPorts: '29410'}
 - op: add
   path: /spec/containers
   value:

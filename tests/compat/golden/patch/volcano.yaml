@@ -4,8 +4,8 @@
     volcano.sh/job-name: volcano, volcano.sh/task-index: '0', volcano.sh/task-spec: master}
 - op: add
   path: /metadata/annotations
-  value: {rallypoint.dev/node: master-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410', volcano.sh/job-name: volcano,
-    volcano.sh/job-retry-count: '0', volcano.sh/job-version: '0', volcano.sh/task-index: '0', volcano.sh/task-spec: master}
+  value: {rallypoint.dev/node: master-0, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410',
+    volcano.sh/job-name: volcano, volcano.sh/job-retry-count: '0', volcano.sh/job-version: '0', volcano.sh/task-index: '0', volcano.sh/task-spec: master}
 - op: add
   path: /spec/containers
   value:
@@ -81,8 +81,8 @@
     volcano.sh/job-name: volcano, volcano.sh/task-index: '0', volcano.sh/task-spec: worker}
 - op: add
   path: /metadata/annotations
-  value: {rallypoint.dev/node: worker-0, traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410', volcano.sh/job-name: volcano,
-    volcano.sh/job-retry-count: '0', volcano.sh/job-version: '0', volcano.sh/task-index: '0', volcano.sh/task-spec: worker}
+  value: {rallypoint.dev/node: worker-0, sidecar.istio.io/rewriteAppHTTPProbers: 'false', traffic.sidecar.istio.io/excludeInboundPorts: '29413', traffic.sidecar.istio.io/excludeOutboundPorts: '29410',
+    volcano.sh/job-name: volcano, volcano.sh/job-retry-count: '0', volcano.sh/job-version: '0', volcano.sh/task-index: '0', volcano.sh/task-spec: worker}
 - op: add
   path: /spec/containers
   value:

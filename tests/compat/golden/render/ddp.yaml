@@ -58,24 +58,6 @@ spec:
   - name: metrics
     port: 29411
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: ddp-store
-  namespace: default
-  labels:
-    rallypoint.dev/job: ddp
-    rallypoint.dev/gang: ddp
-    rallypoint.dev/component: shard
-spec:
-  selector:
-    matchLabels:
-      rallypoint.dev/job: ddp
-      rallypoint.dev/gang: ddp
-      rallypoint.dev/component: shard
-  maxUnavailable: 0
-  unhealthyPodEvictionPolicy: AlwaysAllow
----
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -373,3 +355,4 @@ spec:
       annotations:
         traffic.sidecar.istio.io/excludeOutboundPorts: '29410'
         traffic.sidecar.istio.io/excludeInboundPorts: '29413'
+        sidecar.istio.io/rewriteAppHTTPProbers: 'false'

@@ -58,24 +58,6 @@ spec:
   - name: metrics
     port: 29411
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: parameter-server-store
-  namespace: default
-  labels:
-    rallypoint.dev/job: parameter-server
-    rallypoint.dev/gang: parameter-server
-    rallypoint.dev/component: shard
-spec:
-  selector:
-    matchLabels:
-      rallypoint.dev/job: parameter-server
-      rallypoint.dev/gang: parameter-server
-      rallypoint.dev/component: shard
-  maxUnavailable: 0
-  unhealthyPodEvictionPolicy: AlwaysAllow
----
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -375,6 +357,7 @@ spec:
       annotations:
         traffic.sidecar.istio.io/excludeOutboundPorts: '29410'
         traffic.sidecar.istio.io/excludeInboundPorts: '29413'
+        sidecar.istio.io/rewriteAppHTTPProbers: 'false'
 ---
 apiVersion: batch/v1
 kind: Job
@@ -548,3 +531,4 @@ spec:
       annotations:
         traffic.sidecar.istio.io/excludeOutboundPorts: '29410'
         traffic.sidecar.istio.io/excludeInboundPorts: '29413'
+        sidecar.istio.io/rewriteAppHTTPProbers: 'false'

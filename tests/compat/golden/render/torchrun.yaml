@@ -58,24 +58,6 @@ spec:
   - name: metrics
     port: 29411
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: torchrun-store
-  namespace: default
-  labels:
-    rallypoint.dev/job: torchrun
-    rallypoint.dev/gang: torchrun
-    rallypoint.dev/component: shard
-spec:
-  selector:
-    matchLabels:
-      rallypoint.dev/job: torchrun
-      rallypoint.dev/gang: torchrun
-      rallypoint.dev/component: shard
-  maxUnavailable: 0
-  unhealthyPodEvictionPolicy: AlwaysAllow
----
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -372,3 +354,4 @@ spec:
       annotations:
         traffic.sidecar.istio.io/excludeOutboundPorts: '29410'
         traffic.sidecar.istio.io/excludeInboundPorts: '29413'
+        sidecar.istio.io/rewriteAppHTTPProbers: 'false'
