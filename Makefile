@@ -42,7 +42,8 @@ test-releases: tools ## The launchers on the oldest and the newest PyTorch
 	dev/matrix.sh ci
 
 test-cluster: tools ## The operator and the webhook, on a real Kubernetes
-	dev/test-cluster.sh -q $(QUICK)
+	dev/test-cluster.sh -q -m "not full and not real_controller"
+	@echo "NOT RUN: the tests against the real Kueue and JobSet. See docs/contributing.md." >&2
 
 test-full: tools helm ## All of `test`, the soak tests, every PyTorch release and the image's Valkey
 	$(PYTEST) $(LOCAL_LAYERS)

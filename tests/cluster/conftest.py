@@ -4,11 +4,13 @@ import pytest
 
 from support import cluster
 from support.cluster import Namespace
+from support.controllers import STAND_IN
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "starts(*objects): applied when the module begins; `job` is the last")
     config.addinivalue_line("markers", "disruptive: restarts the operator or the kubelet, so it runs last")
+    config.addinivalue_line("markers", "real_controller(crd): needs that CRD's controller in the cluster")
 
 
 def pytest_collection_modifyitems(items):
@@ -19,6 +21,15 @@ def pytest_collection_modifyitems(items):
 def _needs_cluster():
     if not cluster.KUBECONFIG:
         pytest.skip("no cluster: run dev/test-cluster.sh, or set RALLYPOINT_TEST_KUBECONFIG")
+
+
+@pytest.fixture(autouse=True)
+def _needs_controller(request):
+    if marker := request.node.get_closest_marker("real_controller"):
+        (crd,) = marker.args
+        found = Namespace("default").kubectl("get", "crd", "-l", f"!{STAND_IN}", "-o", "name").stdout
+        if crd not in found:
+            pytest.skip(f"NOT TESTED AGAINST THE REAL CONTROLLER: this cluster has no {crd}")
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,30 @@
+"""The JobSet example under the real controller."""
+
+import pytest
+
+from support.cluster import eventually
+from support.injected import COUNTS, Injected, example, running
+
+pytestmark = pytest.mark.real_controller("jobsets.jobset.x-k8s.io")
+
+
+def test_restarted_job_set_meets_again_on_empty_keys_and_is_cleaned_up(namespace):
+    (job_set,) = example("jobset")
+    job_set["spec"]["failurePolicy"] = {"maxRestarts": 1}
+    crashes_if_told = f"{COUNTS}\nif os.path.exists('/tmp/crash'): raise RuntimeError('told to')"
+    running(job_set["spec"]["replicatedJobs"][0]["template"]["spec"]["template"], crashes_if_told)
+    namespace.apply(job_set)
+    gang = Injected(namespace, "jobset")
+    assert gang.counts() == ["count 1", "count 2"]
+    gang.wait(phase="Running", attempt=0)
+
+    first = gang.worker_uids()
+    namespace.kubectl("exec", gang.workers()[1], "-c", "main", "--", "touch", "/tmp/crash", "/tmp/proceed")
+    assert gang.counts(other_than=first) == ["count 1", "count 2"]
+    gang.wait(phase="Running", attempt=1)
+
+    gang.proceed()
+    eventually(lambda: gang.status()["phase"] == "Succeeded", gang.describe)
+    gang.wait_for_release()
+    namespace.kubectl("delete", "jobset", "jobset")
+    gang.wait_until_nothing_is_left()

@@ -1,0 +1,125 @@
+"""Jobs in the queues of a real Kueue, with its pod and statefulset integrations on.
+
+They hold whether or not it has manageJobsWithoutQueueName or waitForPodsReady.
+"""
+
+import json
+
+import pytest
+
+from support.cluster import djob, eventually, template
+from support.injected import Injected, indexed_job
+
+pytestmark = pytest.mark.real_controller("localqueues.kueue.x-k8s.io")
+
+QUEUE = "kueue.x-k8s.io/queue-name"
+PROGRAM = "join(); pause()"
+# The queue has room for one such pod and a shard, and not for two such pods.
+REQUESTS = {"resources": {"requests": {"cpu": "150m"}}}
+
+
+def kueue_object(kind, name, **spec):
+    return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+@pytest.fixture
+def with_queue(new_namespace, request):
+    def make(queue, cpu="250m", strategy="StrictFIFO"):
+        namespace = new_namespace()
+        name, quotas = namespace.name, {"cpu": cpu, "memory": "8Gi"}
+        flavor = {"name": name, "resources": [{"name": k, "nominalQuota": v} for k, v in quotas.items()]}
+        groups = [{"coveredResources": list(quotas), "flavors": [flavor]}]
+        namespace.apply(
+            kueue_object("ResourceFlavor", name),
+            kueue_object(
+                "ClusterQueue", name, namespaceSelector={}, queueingStrategy=strategy, resourceGroups=groups
+            ),
+            kueue_object("LocalQueue", queue, clusterQueue=name),
+        )
+        request.addfinalizer(
+            lambda: namespace.kubectl("delete", "clusterqueue,resourceflavor", name, "--wait=false")
+        )
+        namespace.kubectl("wait", "--for=condition=Active", f"localqueue/{queue}", "--timeout=60s")
+        return namespace
+
+    return make
+
+
+def queued_kinds(namespace):
+    workloads = json.loads(namespace.kubectl("get", "workloads.kueue.x-k8s.io", "-o", "json").stdout)["items"]
+    return {owner["kind"] for one in workloads for owner in one["metadata"].get("ownerReferences", ())}
+
+
+def take_turns(first, second):
+    eventually(lambda: first.workers() or second.workers(), "one job to be admitted")
+    if not first.workers():
+        first, second = second, first
+    for job in first, second:
+        job.wait(phase="Running", timeout=90)
+        assert queued_kinds(job.namespace) == {"Job"}
+        assert job is second or not second.workers()
+        job.wait_for_logs("paused", pods=1)
+        job.proceed()
+        eventually(lambda job=job: job.status()["phase"] == "Succeeded", job.describe)
+
+
+@pytest.mark.parametrize("queue", ["default", "named"])
+def test_two_jobs_that_do_not_fit_together_take_turns(with_queue, queue):
+    namespace, labels = with_queue(queue), {} if queue == "default" else {QUEUE: queue}
+    namespace.apply(*(djob(name, labels=labels, template=template(PROGRAM, REQUESTS)) for name in "ab"))
+    take_turns(namespace.job("a"), namespace.job("b"))
+
+
+@pytest.mark.parametrize("queue", ["default", "named"])
+def test_two_injected_jobs_that_do_not_fit_together_take_turns(with_queue, queue):
+    namespace, jobs = with_queue(queue), [indexed_job(name, PROGRAM, pods=1) for name in "ab"]
+    for job in jobs:
+        job["metadata"]["labels"] = {} if queue == "default" else {QUEUE: queue}
+        job["spec"]["template"]["spec"]["containers"][0] |= REQUESTS
+    namespace.apply(*jobs)
+    take_turns(Injected(namespace, "a"), Injected(namespace, "b"))
+
+
+def with_roles(name, program, **spec):
+    roles = [
+        {"name": role, "nodes": 1, "template": template(program, REQUESTS)} for role in ("ps", "trainer")
+    ]
+    return djob(name, roles=roles, **spec)
+
+
+def test_two_jobs_of_several_roles_both_finish(with_queue):
+    namespace = with_queue("default", cpu="400m")
+    for name in "ab":
+        namespace.apply(with_roles(name, "join()", rendezvousTimeoutSeconds=60))
+    for name in "ab":
+        namespace.job(name).wait(phase="Succeeded", restarts=0)
+    assert queued_kinds(namespace) == {"Job"}
+
+
+def test_half_an_admitted_job_gives_its_quota_back(with_queue):
+    namespace = with_queue("default", strategy="BestEffortFIFO")
+    namespace.apply(with_roles("halved", "join()", rendezvousTimeoutSeconds=20))
+    eventually(namespace.job("halved").workers, "one role to be admitted")
+    namespace.apply(djob("whole", template=template("join()", REQUESTS)))
+    namespace.job("whole").wait(phase="Succeeded")
+    namespace.job("halved").wait(lambda status: status["attempt"] > 0, restarts=0)
+    namespace.delete("DistributedJob", "halved")
+
+
+def test_shard_is_replaced_while_the_queue_is_full_and_the_workers_stay_ready(with_queue):
+    namespace = with_queue("default")
+    # Outlasts a short recoveryTimeout, after which waitForPodsReady evicts workers that are not ready.
+    trains = "join(); add('count'); pause(); time.sleep(15)"
+    namespace.apply(djob("running", template=template(trains, REQUESTS)))
+    job = namespace.job("running")
+    job.wait(phase="Running", timeout=90)
+    namespace.apply(djob("waiting", template=template("join()", REQUESTS)))
+    namespace.job("waiting").wait(reason="Queued")
+    workers, shards = job.workers(), job.shard_uids()
+    namespace.delete("Pod", "running-store-0")
+    eventually(lambda: job.shard_uids() not in ([], shards), "a new shard pod")
+    namespace.kubectl("wait", "--for=jsonpath={.status.phase}=Running", "pod/running-store-0")
+    job.proceed(*workers)
+    job.wait(phase="Succeeded", attempt=0)
+    assert job.workers() == workers
+    namespace.job("waiting").wait(phase="Succeeded", attempt=0)
