@@ -17,6 +17,8 @@ _PORT = re.compile(r"(?<!:):[0-9]*$")
 _NODE_RANGE = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9}))?")
 _MPI_OPERATOR = "training.kubeflow.org/operator-name", "mpi-operator"
 _LONGEST_VALUE = 80
+_MASTER_ADVICE = "Remove it: the operator sets MASTER_ADDR and PET_MASTER_ADDR"
+_ENDPOINT_ADVICE = "Unless it is a Service of yours, use $(MASTER_ADDR), which the operator sets"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def pod_cautions(pod: Json, workers: Sequence[Json]) -> list[Caution]:
         for container in workers
         for one in _etcd(LaunchLine.of(container))
     ]
-    owners = [owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())]
+    owners = [owner.get("kind") for owner in pod["metadata"].get("ownerReferences", ())]
     if "MPIJob" in owners or _MPI_OPERATOR in pod["metadata"].get("labels", {}).items():
         message = (
             "the ranks of an MPIJob start over ssh, without the hook's variables, so they use PyTorch's own "
@@ -71,11 +73,8 @@ def _foreign_masters(line: LaunchLine, spec: JobSpec, pod_hosts: re.Pattern[str]
             fault = (
                 "is a different host in each pod" if _THIS_POD.fullmatch(host) else "names no pod of this job"
             )
-            message = (
-                f"{_quoted(setting)}, which {fault}. Remove it: the operator sets MASTER_ADDR and "
-                "PET_MASTER_ADDR"
-            )
-            yield Caution("ForeignMaster", message)
+            advice = _ENDPOINT_ADVICE if setting is endpoint else _MASTER_ADVICE
+            yield Caution("ForeignMaster", f"{_quoted(setting)}, which {fault}. {advice}")
 
 
 def _other_size(line: LaunchLine, spec: JobSpec) -> Iterator[Caution]:
