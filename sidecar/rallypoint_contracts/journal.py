@@ -17,6 +17,7 @@ from rallypoint_contracts import wire
 
 EVENTS = "events"
 REGISTRAR = "registrar"  # the sender of its own events
+UNRESOLVED, RESOLVED = "unresolved_master", "resolved_master"
 Function: TypeAlias = Literal["init_process_group", "init_rpc"]
 # Empty for the end of a process that is no rank's death. The others are those of roster.Death.
 How: TypeAlias = Literal["", "raised", "exited", "vanished"]
@@ -64,6 +65,11 @@ class Attach(_Listed, frozen=True):
     workers: int  # the world size of a store that waits for workers, or 0
     launchers: int  # for a launcher, how many it needs; otherwise 0
     node_rank: int | None  # of a static launcher
+
+    @property
+    def offers_to_host(self) -> bool:
+        """A c10d launcher that would do without a host gives the most nodes of its launch as `workers`."""
+        return self.launchers > 0 and self.workers > 0 and self.node_rank is None and not self.host
 
 
 class ReportedWait(_Listed, frozen=True):
@@ -134,7 +140,7 @@ class Expired(_Listed, frozen=True, tag="expired"):
 class Fact(_Listed, frozen=True, tag="fact"):
     at: float
     node: str
-    kind: str  # "hook", "ipv4", "ipv6" or a roster.FindingKind
+    kind: str  # "hook", "ipv4", "ipv6", a roster.FindingKind, or RESOLVED, which ends UNRESOLVED
     detail: str
 
 

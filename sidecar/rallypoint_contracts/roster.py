@@ -101,6 +101,8 @@ FindingKind = Literal[
     "standalone",
     "stepped_aside",
     "stock_client",
+    "unresolved_master",
+    "bypassed",
 ]
 
 
@@ -113,6 +115,7 @@ class Finding(TypedDict):
     kind: str  # a FindingKind, of this release or of a later one
     detail: str
     nodes: NodeSet
+    since: NotRequired[float]  # of "unresolved_master", which is listed only while an init or launcher waits
 
 
 class Death(TypedDict):

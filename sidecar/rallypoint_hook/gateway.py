@@ -76,6 +76,21 @@ def report(kind: str, detail: str) -> None:
         _tell({"op": "fact", "kind": kind, "detail": detail[:_MAX_DETAIL]})
 
 
+def report_apart(kind: str, detail: str) -> Callable[[], None]:
+    """Report on a connection of its own, and return what closes it. Some facts last only until then.
+
+    A sidecar hangs up on a kind that it does not know, which on the lifeline would look like a death.
+    """
+    try:
+        connection = _connect()
+    except OSError:
+        return lambda: None
+    with contextlib.suppress(OSError):
+        fact = {"op": "fact", "kind": kind, "detail": detail[:_MAX_DETAIL]}
+        connection.sendall(_line(fact), socket.MSG_NOSIGNAL)
+    return lambda: _close(connection)
+
+
 def say(detail: str) -> None:
     """Once in each process."""
     if detail not in _said:
@@ -92,6 +107,14 @@ def step_aside(reason: str) -> None:
     warn("stepped_aside", f"{reason}, so the hook steps aside and the job uses PyTorch's own store")
 
 
+def bypass(reason: str) -> None:
+    """Unlike `step_aside`, this says nothing about the node's other programs."""
+    detail = f"{reason}, so the hook steps aside and its ranks use PyTorch's own store"
+    if detail not in _said:
+        say(detail)
+        report_apart("bypassed", detail)()
+
+
 def log(detail: str) -> None:
     if os.environ.get(names.LOG, "0") != "0":
         print(f"rallypoint: {detail}\n", end="", file=sys.stderr)
@@ -102,28 +125,60 @@ def log(detail: str) -> None:
 def _await_reply(
     connection: socket.socket, deadline: float, moot: Callable[[], bool]
 ) -> dict[str, Any] | None:
-    interval, expired, received = _FIRST_CHECK, False, b""
-    while not received.endswith(b"\n"):
-        if not expired and time.monotonic() >= deadline:
-            expired = True  # the answer names those who are missing
-            connection.sendall(_line({"op": "expired"}), socket.MSG_NOSIGNAL)
-        connection.settimeout(
-            _VERDICT_GRACE if expired else max(min(interval, deadline - time.monotonic()), 0.001)
-        )
-        try:
-            chunk = connection.recv(4096)
-        except socket.timeout:
-            if expired:
-                raise Refused("timed out, and the registrar beside shard 0 does not answer") from None
-            if moot():
-                return None
-            interval = min(interval * 1.5, _LAST_CHECK)
-            continue
-        if not chunk:
-            raise ConnectionResetError("it closed the connection")
-        received += chunk
-    reply: dict[str, Any] = json.loads(received)
+    interval = _FIRST_CHECK
+    while not _has_news(connection, min(interval, deadline - time.monotonic())):
+        if moot():
+            return None
+        if time.monotonic() >= deadline:
+            _expire(connection)
+            break
+        interval = min(interval * 1.5, _LAST_CHECK)
+    connection.settimeout(_VERDICT_GRACE)
+    with connection.makefile("rb") as replies:
+        line = replies.readline()
+    if not line.endswith(b"\n"):
+        raise ConnectionResetError("it closed the connection")
+    reply: dict[str, Any] = json.loads(line)
     return reply
+
+
+def _expire(connection: socket.socket) -> None:
+    """Wait for the last word, which names those who are missing, or find out who is silent.
+
+    The sidecar answers by itself if it cannot reach the store. It takes seconds to notice, so ask twice.
+    """
+    for patience in _VERDICT_GRACE, _FIRST_CHECK:
+        if _has_news(connection, 0):
+            return
+        connection.sendall(_line({"op": "expired"}), socket.MSG_NOSIGNAL)
+        if not (_has_news(connection, _FIRST_CHECK) or _sidecar_is_awake() or _has_news(connection, 0)):
+            raise Refused(
+                f"timed out, and this node's own sidecar has not answered at {_path()} for "
+                f"{_VERDICT_GRACE:g} s: it is frozen, or gets no CPU"
+            )
+        if _has_news(connection, patience):
+            return
+    raise Refused("timed out, and the registrar beside shard 0 does not answer, although the store does")
+
+
+def _sidecar_is_awake() -> bool:
+    """A sidecar of any release hangs up on a caller that has nothing to say."""
+    probe = _connect()
+    try:
+        probe.shutdown(socket.SHUT_WR)
+        return _has_news(probe, _VERDICT_GRACE)
+    finally:
+        _close(probe)
+
+
+def _has_news(connection: socket.socket, timeout: float) -> bool:
+    """Whether there is something to read, or the other end has closed."""
+    connection.settimeout(max(timeout, 0.001))
+    try:
+        connection.recv(1, socket.MSG_PEEK)
+    except socket.timeout:
+        return False
+    return True
 
 
 def _tell(message: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ import importlib
 import inspect
 import sys
 from types import FrameType, FunctionType
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 RENDEZVOUS = "torch.distributed.rendezvous"
 GROUPS = "torch.distributed.distributed_c10d"
@@ -25,7 +25,14 @@ BACKENDS = {
 _CREATE, _CREATE_DYNAMIC = "_create_c10d_store", "_create_store_from_options"
 _INITS = {(GROUPS, "init_process_group"), (RPC, "init_rpc")}
 _STORE_MEMBERS = (("TCPStore", "host"), ("TCPStore", "port"), ("PrefixStore", "underlying_store"))
-_CONFIG_FIELDS = ("min_nodes", "max_nodes", "rdzv_backend", "rdzv_endpoint", "rdzv_configs")
+_CONFIG_FIELDS = ("min_nodes", "max_nodes", "rdzv_backend", "rdzv_endpoint", "rdzv_configs", "run_id")
+
+
+class InitCall(NamedTuple):
+    function: str
+    rank: int
+    world: int
+    backend: str  # as in "nccl" or "cpu:gloo,cuda:nccl", or empty where PyTorch chooses
 
 
 def lacking_for_stores(distributed: Any) -> str | None:
@@ -67,7 +74,7 @@ def unrecognised(name: str) -> str:
     return f"the hook does not recognise this PyTorch, whose {name} is missing or has changed"
 
 
-def purpose(caller: FrameType) -> tuple[tuple[str, int, int] | None, bool]:
+def purpose(caller: FrameType) -> tuple[InitCall | None, bool]:
     """The init that a store is made for, if any, and whether it is for dynamic RPC."""
     if (_module_of(caller), caller.f_code.co_name) != (RENDEZVOUS, _CREATE):
         return None, False
@@ -78,7 +85,11 @@ def purpose(caller: FrameType) -> tuple[tuple[str, int, int] | None, bool]:
         frame = frame.f_back
     if (_module_of(frame), frame.f_code.co_name) not in _INITS:
         return None, False
-    return (frame.f_code.co_name, caller.f_locals["rank"], caller.f_locals["world_size"]), False
+    named = frame.f_locals.get("backend")
+    backend = named.lower() if isinstance(named, str) and named != "undefined" else ""
+    return InitCall(
+        frame.f_code.co_name, caller.f_locals["rank"], caller.f_locals["world_size"], backend
+    ), False
 
 
 def is_launchers_own(caller: FrameType) -> bool:

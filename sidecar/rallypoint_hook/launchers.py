@@ -24,6 +24,10 @@ class Launcher:
         self.max_nodes: int = config.max_nodes
         rank = config.rdzv_configs.get("rank") if config.rdzv_backend == "static" else None
         self.node_rank = None if rank is None else int(rank)
+        self.is_c10d = config.rdzv_backend == "c10d"
+        self.run_id = str(config.run_id)
+        # Where the user has said who hosts the c10d store, nobody else does.
+        self.may_host = self.is_c10d and "is_host" not in config.rdzv_configs
         self.lacking = internals.lacking_for_backend(config.rdzv_backend)
         self.launch = UNCAPTURED
         self.exports: dict[str, str] = {}
@@ -58,6 +62,7 @@ def install(api: Any) -> None:
     @functools.wraps(launch_agent)
     def launch(config: Any, *args: Any, **kwargs: Any) -> Any:
         _refuse_hopeless(config)
+        _tell_of_foreign_backend(config)
         Launcher.running = Launcher(config)
         try:
             return launch_agent(config, *args, **kwargs)
@@ -72,6 +77,14 @@ def install(api: Any) -> None:
         return start_processes(*args, **kwargs)
 
     api.launch_agent, agent.start_processes = launch, start
+
+
+def _tell_of_foreign_backend(config: Any) -> None:
+    """Such a rendezvous may take in nodes from outside the job, which only a stock store can serve."""
+    if config.rdzv_backend not in internals.BACKENDS:
+        gateway.bypass(f"torchrun meets through the back end {config.rdzv_backend}, not static or c10d")
+    elif str(config.rdzv_configs.get("store_type")).strip().lower() == "file" and config.max_nodes > 1:
+        gateway.bypass("torchrun meets through a file (store_type=file)")
 
 
 def _refuse_hopeless(config: Any) -> None:

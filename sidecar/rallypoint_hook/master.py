@@ -6,6 +6,7 @@ import ipaddress
 import os
 import socket
 import time
+from typing import Callable
 
 from . import names
 
@@ -51,8 +52,11 @@ class Master:
             return None
         return cls(found, adopted=True)
 
-    def is_named_by(self, host: str, deadline: float) -> bool:
-        """A pod's DNS name appears late. Nodes must agree, so wait for it, as a stock client would."""
+    def is_named_by(self, host: str, deadline: float, note: Callable[[bool], None] | None = None) -> bool:
+        """A pod's DNS name appears late. Nodes must agree, so wait for it, as a stock client would.
+
+        Meanwhile `note` is told whether `host` resolves.
+        """
         started = time.monotonic()
         while host != self.host:
             theirs = addresses_of(host)
@@ -63,6 +67,8 @@ class Master:
             settled = theirs and (ours or time.monotonic() - started >= _DNS_DELAY)
             if settled or time.monotonic() >= deadline:
                 return not set(theirs).isdisjoint(ours)
+            if note:
+                note(bool(theirs))
             time.sleep(_RESOLVE_INTERVAL)
         return True
 

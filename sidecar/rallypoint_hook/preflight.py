@@ -4,22 +4,37 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 
 from . import gateway
+from .internals import InitCall
 from .master import advertised_address, is_loopback
 from .rpc_descriptors import soft_limit
 
 _SPARE_DESCRIPTORS = 64
+_INTERFACES = {"gloo": "GLOO_SOCKET_IFNAME", "tensorpipe": "TP_SOCKET_IFNAME", "nccl": "NCCL_SOCKET_IFNAME"}
 
 
-def check(function: str, world: int) -> None:
-    if world < 2:
+def check(member: InitCall) -> None:
+    if member.world < 2:
         return
-    _check_descriptors(world)
-    _check_interfaces()
+    libraries = _libraries_of(member)
+    _check_interfaces(libraries)
+    if "gloo" not in libraries:
+        return
+    _check_descriptors(member.world)
     # For init_rpc, rpc_hosts mends the host name if it can, and reports it otherwise.
-    if function == "init_process_group" and not os.environ.get("GLOO_SOCKET_IFNAME"):
+    if member.function == "init_process_group" and not os.environ.get("GLOO_SOCKET_IFNAME"):
         _check_host_name()
+
+
+def _libraries_of(member: InitCall) -> set[str]:
+    if member.function == "init_rpc":
+        return {"gloo", "tensorpipe"}
+    if member.backend:
+        return {entry.rpartition(":")[2].strip() for entry in member.backend.split(",")}
+    # PyTorch chooses by device, and to ask CUDA about those could spoil a later fork.
+    return {"gloo", "nccl"} if sys.modules["torch.distributed"].is_nccl_available() else {"gloo"}
 
 
 def _check_descriptors(world: int) -> None:
@@ -33,14 +48,14 @@ def _check_descriptors(world: int) -> None:
         )
 
 
-def _check_interfaces() -> None:
+def _check_interfaces(libraries: set[str]) -> None:
     try:
         present = [name for _, name in socket.if_nameindex()]
     except OSError:
         return
-    for variable in "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME":
+    for library, variable in _INTERFACES.items():
         value = os.environ.get(variable, "")
-        if value and not _names_interfaces(variable, value, present):
+        if library in libraries and value and not _names_interfaces(variable, value, present):
             gateway.warn(
                 "unknown_interface",
                 f"{variable}={value} names an interface that this node lacks. It has {', '.join(present)}",

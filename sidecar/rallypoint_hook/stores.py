@@ -16,6 +16,7 @@ from . import capture, fence, gateway, internals, launchers, names, preflight
 from .launchers import Launcher
 from .rpc_descriptors import raise_soft_limit
 from .strangers import Lookout
+from .unresolved import NameWait
 
 _LOOPBACK = "127.0.0.1"
 _PARAMETERS = (
@@ -75,10 +76,10 @@ def _is_recognised(caller: FrameType) -> bool:
     """False, with a word, if the store is for a part of this PyTorch that the hook cannot follow."""
     if (lacking := launchers.lacking()) and internals.is_called_by(internals.LAUNCHER, caller):
         os.environ[names.CAPTURE] = "never"  # its workers may be clients of this very store
-        gateway.step_aside(internals.unrecognised(lacking))
+        gateway.bypass(internals.unrecognised(lacking))
         return False
     member, _ = internals.purpose(caller)
-    is_fixed = member is not None and member[2] > 0
+    is_fixed = member is not None and member.world > 0
     lacking = _rpc_lacks.get("fixed" if is_fixed else "dynamic")
     if lacking and internals.is_called_by(internals.RPC, caller):
         feature = "RPC" if _rpc_lacks["fixed"] else "dynamic RPC"
@@ -135,7 +136,7 @@ def _obtain_port(wanted: capture.Wanted) -> int | None:
             return None
         gateway.log(f"{subject} is captured: {decision.reason}")
         if wanted.member:
-            preflight.check(function=wanted.member[0], world=wanted.member[2])
+            preflight.check(wanted.member)
         grant = _ask(wanted, decision, deadline)
         if grant is not None:
             break
@@ -150,11 +151,16 @@ def _obtain_port(wanted: capture.Wanted) -> int | None:
 def _ask(wanted: capture.Wanted, decision: capture.Captured, deadline: float) -> dict[str, Any] | None:
     lookout = Lookout(wanted.host, wanted.port, wanted.is_host, wanted.workers)
     on_job_port = str(wanted.port) == os.environ.get(names.MASTER_PORT) and not decision.request["launch"]
+    # Where a stock server may rightly turn up, it is no stranger.
+    looks = not decision.doubtful and (wanted.launcher or (on_job_port and not wanted.beside_stock))
+    name_wait = NameWait(wanted.host, wanted.host, reported=True)
 
     def while_held() -> bool:
-        if wanted.launcher or (on_job_port and not wanted.beside_stock):
+        if looks:
             lookout.look()
+        if decision.awaits_name:
+            name_wait.note(resolves=False)
         return decision.moot()
 
-    with contextlib.closing(lookout):
+    with contextlib.closing(lookout), contextlib.closing(name_wait):
         return gateway.ask(decision.request, deadline - time.monotonic(), while_held)

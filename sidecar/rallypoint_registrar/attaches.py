@@ -7,6 +7,10 @@ from rallypoint_registrar.spaces import Spaces
 from rallypoint_registrar.state import Group, GroupKey, Sidecar, Space, Ticket
 
 
+def _offers(ticket: Ticket) -> bool:
+    return ticket.attach is not None and ticket.attach.offers_to_host
+
+
 class Attaches:
     def __init__(self, spaces: Spaces, census: Census) -> None:
         self._spaces, self._census = spaces, census
@@ -38,11 +42,41 @@ class Attaches:
         self.gather(group)
 
     def gather(self, group: Group) -> None:
-        """Let hosts go on whose workers have all arrived."""
+        """Let hosts go on whose workers have all arrived, and launchers once none is left to host."""
+        last = next(reversed(group.attaching), None)
+        if last and last.attach:
+            self._do_without_host(last, last.attach.workers)
         for host in list(group.gathering):
             if host.attach and group.current and group.current.arrivals >= host.attach.workers:
                 del group.gathering[host]
                 self._grant(host, host.attach, group.current)
+
+    def expire(self, ticket: Ticket) -> None:
+        """On stock PyTorch it would fail now. So an elastic launch starts with those that are there."""
+        if ticket.attach and _offers(ticket) and not self._is_hosted_elsewhere(ticket.group):
+            self._do_without_host(ticket, ticket.attach.launchers)
+        if ticket.space is None:
+            message = refusals.attach_timeout(ticket, ticket.group)
+            if ticket.group.key.of_launchers:
+                self._census.refused(refusals.error("timeout", message, ticket))
+            self._spaces.refuse(ticket, message)
+            ticket.ended = True
+
+    def _do_without_host(self, ticket: Ticket, quorum: int) -> None:
+        """Those that offer become the hosts together, so that the launch outlives any one of them."""
+        group = ticket.group
+        if group.hosts or not _offers(ticket) or len(group.attaching) < quorum:
+            return
+        present = [one for one in group.attaching if _offers(one) and not one.sidecar.absent]
+        if len(present) >= quorum and not ticket.sidecar.absent:
+            self._spaces.open(group, ticket.sidecar)
+            group.hosts[ticket] = None
+            self.settle(group)
+
+    def _is_hosted_elsewhere(self, group: Group) -> bool:
+        """A host that knows the endpoint by another address would train beside these launchers."""
+        others = (one for key, one in self._spaces.groups.items() if key.port == group.key.port)
+        return any(one.key.of_launchers and not all(map(_offers, one.hosts)) for one in others)
 
     def _group(self, attach: Attach) -> Group | None:
         if attach.launchers:
@@ -55,7 +89,7 @@ class Attaches:
 
     def _consider(self, ticket: Ticket, attach: Attach) -> None:
         group, spaces = ticket.group, self._spaces
-        host = next(iter(group.hosts), None)
+        host = next((one for one in group.hosts if not one.sidecar.absent), next(iter(group.hosts), None))
         hosting = attach.host and not group.standing and (host is None or host.family == ticket.family)
         if hosting and host is None:
             spaces.open(group, ticket.sidecar)
@@ -68,13 +102,15 @@ class Attaches:
         space.arrivals += attach.workers > 0
         if hosting:
             group.hosts[ticket] = group.gathering[ticket] = None
-        else:
-            self._grant(ticket, attach, space)
+            return
+        if attach.offers_to_host and host and _offers(host):
+            group.hosts[ticket] = None
+        self._grant(ticket, attach, space)
 
     def _host_lives(self, host: Ticket, ticket: Ticket, attach: Attach) -> bool:
         """Only another host claims its place. A client must just not get the keys of earlier pods."""
         liveness, since = self._spaces.liveness, ticket.sidecar.since
-        if attach.host:
+        if attach.host or (attach.offers_to_host and _offers(host)):
             return liveness.keeps_place(host.sidecar, ticket, unchecked=since)
         return liveness.has_spoken(host.sidecar, since, ticket.group)
 

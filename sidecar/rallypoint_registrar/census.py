@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from rallypoint_contracts import roster, wire
-from rallypoint_contracts.journal import ReportedWait
+from rallypoint_contracts.journal import RESOLVED, UNRESOLVED, ReportedWait
 from rallypoint_contracts.ranges import node_set, rank_set
 from rallypoint_contracts.roster import MAX_ITEMS
 from rallypoint_registrar.state import Group, Init, Ticket
@@ -26,6 +26,7 @@ class Census:
         self._absent: dict[str, float] = {}
         self._hooks: dict[str, float] = {}
         self._facts: dict[str, dict[str, str]] = defaultdict(dict)
+        self._unresolved_since = 0.0
         self._sealed: list[Init] = []
         self._errors: dict[str, roster.MembershipError] = {}
         self._deaths: dict[str, list[roster.Death]] = defaultdict(list)
@@ -41,6 +42,7 @@ class Census:
         self._sidecars.pop(node, None)
         self._absent.pop(node, None)
         self.waits.pop(node, None)
+        self._facts[UNRESOLVED].pop(node, None)
 
     def sidecar_absent(self, node: str) -> None:
         if node in self._sidecars:
@@ -52,7 +54,11 @@ class Census:
     def learn(self, node: str, kind: str, detail: str, at: float) -> None:
         if kind == "hook":
             self._hooks[node] = at
+        elif kind == RESOLVED:
+            self._facts[UNRESOLVED].pop(node, None)
         else:
+            if kind == UNRESOLVED and not self._facts[kind]:
+                self._unresolved_since = at
             self._facts[kind][node] = detail
 
     def arrived(self, at: float) -> None:
@@ -123,11 +129,15 @@ class Census:
                 f"nodes mix IPv4 and IPv6, which Gloo refuses: {node} is {address} and {other} is "
                 f"{other_address}. Give all pods one address family",
             )
-        return [
+        findings: list[roster.Finding] = [
             {"kind": kind, "detail": next(iter(facts[kind].values())), "nodes": node_set(facts[kind])}
             for kind in get_args(roster.FindingKind)
             if facts.get(kind) and (len(self._hosts) > 1 or kind not in _NEED_SEVERAL_HOSTS)
         ]
+        for finding in findings:
+            if finding["kind"] == UNRESOLVED:
+                finding["since"] = self._unresolved_since
+        return findings
 
     def _long_waits(self) -> list[roster.LongWait]:
         by_key: dict[str, list[ReportedWait]] = defaultdict(list)

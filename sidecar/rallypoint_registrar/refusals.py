@@ -62,7 +62,15 @@ def join_timeout(pending: Init, missing: set[int]) -> str:
 
 def attach_timeout(ticket: Ticket, group: Group) -> str:
     attach, space, port = ticket.attach, group.current, group.key.port
+    if attach and attach.launchers and attach.node_rank is None and not group.hosts:
+        return (
+            f"timed out: no launcher hosts the c10d endpoint on port {port}, and {len(group.attaching)} of "
+            f"at least {attach.launchers} wait for it. Either the host's node is late, or --rdzv-endpoint "
+            "or is_host is wrong"
+        )
     if attach is None or space is None or ticket not in group.gathering:
+        if attach and attach.launchers and attach.node_rank is None:
+            return f"timed out: the launcher that hosts the c10d endpoint on port {port} does not answer"
         host = "the launcher of node 0" if group.key.of_launchers else "a process to host the store"
         return f"timed out waiting for {host} on port {port}"
     absent = set(range(attach.workers)).difference(space.node_ranks)

@@ -204,8 +204,7 @@ class Registrar:
         elif ticket.rival is not None:
             self._spaces.refuse(ticket, refusals.claim_timeout(ticket.rival))
         elif ticket.space is None:
-            self._spaces.refuse(ticket, refusals.attach_timeout(ticket, ticket.group))
-            ticket.ended = True
+            self._attaches.expire(ticket)
         return ticket.group
 
     def _release(self, ticket: Ticket) -> Group:

@@ -1,11 +1,14 @@
 """Real processes of the release and of the current code, in one job."""
 
+import re
+
 import pytest
 
 from compat import internals
 from compat.recordings import STATES, recorded, roster_reaches, timeless
 from compat.scenes import PASSES, Scene
 from compat.story import Story, document
+from rallypoint_sidecar.gateway.delivery import deliver
 from support.jobs import Job, succeed
 from support.processes import wait_until
 
@@ -96,3 +99,25 @@ def test_each_hook_works_with_the_other_releases_gateway(services, versions, rel
         for node, hook in zip(nodes, reversed(hooks), strict=True):
             assert f"2 ranks, hook {hook}/" in node.output
         job.await_roster(lambda roster: roster["first_sealed_at"] and roster["hooks"]["nodes"]["count"] == 2)
+
+
+@pytest.mark.full
+def test_the_new_hook_names_the_silent_part_behind_an_old_sidecar(services, versions, tmp_path):
+    deliver(tmp_path)
+    program = (
+        "from rallypoint_hook import gateway; gateway.log('first'); gateway.bypass('it has its reasons'); "
+        "join = {'op': 'join', 'function': 'init_rpc', 'port': 1, 'rank': 0, 'world': 2}; "
+        "gateway.ask(join, 4, lambda: False)"
+    )
+    for silent in "sidecar", "store is out of reach", "registrar":
+        shard = services.shard(**versions["old"]).ready()
+        with Job([shard], 1, prefixes=[versions["old"]["prefix"]]) as job:
+            job.prefixes = [()]
+            node = job.start(0, ["env", f"PYTHONPATH={tmp_path}/python", "python", "-c", program])
+            job.await_held(1)
+            frozen = {"sidecar": job.sidecars[0].tree(), "registrar": shard.tree()[:1]}
+            for process in frozen.get(silent, shard.tree()):
+                process.suspend()
+            assert node.wait() == 1
+            last = node.output.splitlines()[-1]
+            assert re.findall("sidecar|store is out of reach|registrar", last) == [silent]

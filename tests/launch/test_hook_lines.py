@@ -53,7 +53,7 @@ def test_every_line_is_read_whole_by_its_contract(new_job):
 
 def test_every_kind_of_fact_in_the_hooks_source_is_known():
     source = "".join(file.read_text() for file in Path(rallypoint_hook.__file__).parent.glob("*.py"))
-    kinds = re.findall(r'(?:report|warn)\(\s*"(\w+)"', source)
+    kinds = re.findall(r'(?:report|report_apart|warn)\(\s*"(\w+)"', source)
     assert len(kinds) > 5
     for kind in kinds:
         assert lines.read_line(json.dumps({"op": "fact", "kind": kind}).encode()).kind == kind

@@ -104,12 +104,39 @@ def test_the_first_to_die_is_listed_before_its_victim(new_job):
 
 
 def test_an_interface_that_does_not_exist_is_found_while_the_rank_waits(new_job, rank_of):
-    job = new_job()
-    rank_of(job, 0, NCCL_SOCKET_IFNAME="^docker,nosuch", GLOO_SOCKET_IFNAME="lo").begin(INIT)
-    rank_of(job, 1, NCCL_SOCKET_IFNAME="l,nosuch", GLOO_SOCKET_IFNAME="nosuch0", WORLD_SIZE=3).begin(INIT)
+    job = new_job(2, 2)
+    rank_of(job, 0, NCCL_SOCKET_IFNAME="^docker,nosuch").begin("init('nccl')")
+    rank_of(job, 2, NCCL_SOCKET_IFNAME="l,nosuch").begin("init('nccl')")
+    job.await_held(2)
+    rank_of(job, 1, GLOO_SOCKET_IFNAME="nosuch0").begin(INIT)
     found = finding(job, "unknown_interface")
     assert found["nodes"]["names"] == {"node-": "1"}
     assert re.match(r"GLOO_SOCKET_IFNAME=nosuch0 .* It has .*lo", found["detail"])
+
+
+@pytest.mark.parametrize(
+    ("backend", "variables", "kinds"),
+    [
+        ("gloo", ["GLOO"], ["unknown_interface", "descriptor_limit"]),
+        ("nccl", ["NCCL"], ["unknown_interface"]),
+        pytest.param(
+            "cpu:gloo,cuda:nccl",
+            ["GLOO", "NCCL"],
+            ["unknown_interface", "descriptor_limit"],
+            marks=pytest.mark.needs_torch(2, 2),
+        ),
+    ],
+)
+def test_only_the_jobs_own_backend_is_checked(new_job, rank_of, backend, variables, kinds):
+    job = new_job()
+    wrong = {f"{library}_SOCKET_IFNAME": "nosuch" for library in ("GLOO", "TP", "NCCL")}
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (500, 500))"
+    rank = rank_of(job, 1, WORLD_SIZE=1000, **wrong)
+    with pytest.raises(Raised, match="timed out"):
+        rank.do(f"{limit}; init('{backend}', timeout=TIMEOUT / 400)")
+    said = rank.do("import rallypoint_hook.gateway as gateway; sorted(gateway._said)")
+    assert [line.split("_")[0] for line in said if "IFNAME" in line] == variables
+    assert [found["kind"] for found in job.roster()["findings"]] == kinds
 
 
 def test_a_descriptor_limit_is_raised_and_reported_if_still_too_low(new_job, rank_of):

@@ -1,5 +1,6 @@
 """Shards, sidecars and whole pods that die around a join."""
 
+import re
 import shutil
 
 import pytest
@@ -94,3 +95,18 @@ def test_a_replaced_pod_finds_the_host_that_still_lives(new_job, rank_of):
     job.sidecars[1].kill()
     replace_pod(job, 1)
     assert rank_of(job, 1).do(f"{DIRECT.format(False)}; direct.get('note')") == "still here"
+
+
+def test_a_timeout_without_an_answer_names_the_part_that_is_silent(new_job, rank_of, services):
+    jobs = [new_job(shards=[shard]) for shard in services.shards(3)]
+    frozen = [jobs[0].sidecars[1].tree(), jobs[1].shards[0].tree(), jobs[2].shards[0].tree()[:1]]
+    ranks = [rank_of(job, 1) for job in jobs]
+    for job, rank, processes in zip(jobs, ranks, frozen, strict=True):
+        rank.begin("init(timeout=TIMEOUT / 50)")
+        job.await_held(1)
+        for process in processes:
+            process.suspend()
+    for rank, silent in zip(ranks, ["sidecar", "store is out of reach", "registrar"], strict=True):
+        with pytest.raises(Raised) as raised:
+            rank.result()
+        assert re.findall("sidecar|store is out of reach|registrar", str(raised.value)) == [silent]

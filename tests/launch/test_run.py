@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from support.jobs import PATIENCE, base_environment
+from support.pods import Pods
 from support.processes import RALLYPOINT, has_ended, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -199,3 +200,14 @@ def test_without_valkey_only_shards_are_refused(run, tmp_path):
     assert job.finish() == 1
     [line] = job.err.splitlines()
     assert re.search("valkey-server.*install", line)
+
+
+def test_a_master_that_names_nobody_is_told_of_and_falls_under_the_rendezvous_timeout(run):
+    program = (
+        "import torch.distributed as d; d.init_process_group('gloo', init_method='tcp://former.invalid:1', "
+    )
+    program += "rank=0, world_size=1)"
+    with Pods(1):  # no name server is in reach
+        job = run("--rendezvous-timeout", 1, "--", "python", "-c", program)
+        assert job.finish() == 1
+    assert "former.invalid, which does not resolve and is not the job's master" in job.err.splitlines()[-1]

@@ -72,9 +72,9 @@ class World:
         )
         return request
 
-    def attach(self, node, host=False, port=1, launch="", workers=0, launchers=0, node_rank=None):
+    def attach(self, node, host=False, port=1, launch="", workers=0, launchers=0, node_rank=None, scope=""):
         request = self._request(node, (launch, port, launchers > 0), None)
-        place = launch, "", port, bool(launch) and port == 1
+        place = launch, scope, port, bool(launch) and port == 1
         sender = str(request.number), 1
         attach = Attach(request.number, f"node-{node}", *place, *sender, host, workers, launchers, node_rank)
         self.send(request.sidecar, ["attach", 0, attach])
@@ -147,7 +147,9 @@ def take_a_random_step(world, chance, size):
         )
     elif step < 0.5:
         world.attach(node, rank == 0, port, launch, workers=chance.choice([0, size]))
-    elif step < 0.57:
+    elif step < 0.52:
+        world.attach(node, port=2, workers=len(world.sidecars), launchers=1)
+    elif step < 0.58:
         nodes = len(world.sidecars)
         world.attach(node, node == 0, workers=nodes, launchers=nodes, node_rank=node)
     elif step < 0.62:
@@ -368,3 +370,78 @@ def test_ranges_read_back():
     assert set(node_names(node_set(nodes))) == nodes
     cut = node_set(nodes, limit=25)
     assert cut["truncated"] and set() < set(node_names(cut)) < nodes
+
+
+def test_c10d_launchers_do_without_a_host_once_all_are_there_and_outlive_any_one():
+    world = World(3)
+    launchers = [world.attach(node, launchers=2, workers=3) for node in range(2)]
+    assert all(one.held for one in launchers)
+    launchers.append(world.attach(2, launchers=2, workers=3))
+    [launch] = {one.space for one in launchers}
+    assert launch
+    for node in range(3):
+        world.end(launchers[node])
+        launchers[node] = world.attach(node, launchers=2, workers=3)
+        assert launchers[node].space == launch
+    for one in launchers:
+        world.end(one)
+    assert launch in world.dropped
+    assert world.attach(0, launchers=2, workers=3).held
+
+
+def test_an_elastic_launch_does_without_a_host_when_its_time_is_up_and_a_late_host_joins_it():
+    world = World(3)
+    alone = world.attach(1, launchers=2, workers=3)
+    world.send(alone.sidecar, ["expired", alone.number])
+    assert "no launcher hosts the c10d endpoint on port 1, and 1 of at least 2 wait" in alone.refusal
+    first, second = (world.attach(node, launchers=2, workers=3) for node in (1, 2))
+    world.send(first.sidecar, ["expired", first.number])
+    host = world.attach(0, host=True, launchers=2)
+    assert first.space and first.space == second.space == host.space
+
+
+def test_launchers_do_not_stand_in_for_a_host_that_the_user_chose_or_that_has_another_address():
+    world = World(2)
+    told = [world.attach(node, launchers=2, port=2) for node in range(2)]
+    world.send(told[0].sidecar, ["expired", told[0].number])
+    assert "is_host" in told[0].refusal and told[1].held
+    assert [error["message"] for error in world.registrar.roster()["errors"]] == [told[0].refusal]
+
+    world.attach(0, host=True, launchers=1)
+    apart = world.attach(1, launchers=1, workers=2, scope="10.0.0.9")
+    world.send(apart.sidecar, ["expired", apart.number])
+    assert "no launcher hosts" in apart.refusal
+
+
+def test_the_end_of_a_real_host_does_not_pass_its_launch_on():
+    world = World(2)
+    host, other = world.attach(0, host=True, launchers=2), world.attach(1, launchers=2, workers=2)
+    assert other.space == host.space
+    world.end(host)
+    assert world.attach(0, host=True, launchers=2).space != other.space
+
+
+def test_launchers_without_a_host_wait_for_no_dead_pod_and_count_none():
+    def absent(*nodes):
+        world.send("registrar", ["absent", len(world.log), [world.sidecars[node] for node in nodes]])
+
+    def launcher(node):
+        world.start_sidecar(node)
+        return world.attach(node, launchers=2, workers=2)
+
+    world = World(0)
+    launcher(0), launcher(1)
+    launch = world.requests[max(world.requests)].space
+    absent(1)
+    newcomer = launcher(2)
+    world.send(world.sidecars[0])
+    assert newcomer.space == launch
+
+    absent(0, 2)
+    for earlier in world.requests.values():
+        earlier.ended = earlier.released = True
+    ghost = launcher(3)
+    absent(3)
+    first = launcher(4)
+    assert ghost.held and first.held
+    assert launcher(5).space == first.space not in (None, launch)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.case import Case
-from rallypoint_operator.diagnosis.findings import Absentees, Evidence
+from rallypoint_operator.diagnosis.findings import Absentees, AwaitedName, Evidence
 from rallypoint_operator.diagnosis.rules import first_finding
 from rallypoint_operator.diagnosis.workers import Worker
 
@@ -44,11 +44,15 @@ def _lost_a_rank(case: Case, worker: Worker) -> Why | None:
     return None
 
 
+def _awaits_name(case: Case, worker: Worker) -> Why | None:
+    return (Cause.NOT_IN_INIT, AwaitedName()) if worker.roster_name in case.seen.awaiting_name else None
+
+
 def _without_hook(case: Case, worker: Worker) -> Why | None:
     return (Cause.HOOK_NOT_LOADED, "") if case.lacks_hook(worker.roster_name) else None
 
 
-_RULES = (_ended, _held_back, _unreported, _lost_a_rank, _without_hook)
+_RULES = (_ended, _held_back, _unreported, _lost_a_rank, _awaits_name, _without_hook)
 
 
 def _why(case: Case, node: str) -> Why:

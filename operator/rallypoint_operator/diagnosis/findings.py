@@ -9,7 +9,13 @@ from rallypoint_contracts.roster import Death, LongWait, MembershipError
 from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.workers import Exit
 
-Evidence: TypeAlias = Exit | Death | str
+
+@dataclass(frozen=True)
+class AwaitedName:
+    """The node waits for the store's address to resolve."""
+
+
+Evidence: TypeAlias = Exit | Death | AwaitedName | str
 """What shows a cause. A string is what Kubernetes or the caller said, and may be empty."""
 
 
@@ -41,6 +47,7 @@ class HookUse(Enum):
     UNREPORTED = auto()
     NO_PYTHON_YET = auto()
     NOWHERE = auto()
+    BYPASSED = auto()
     SPLIT = auto()
     PARTLY = auto()
     EVERYWHERE = auto()

@@ -43,6 +43,13 @@ def _in_no_pod(case: Case) -> HookFinding | None:
     return HookFinding(HookUse.NOWHERE if 0 < seen.nodes <= long_up else HookUse.NO_PYTHON_YET)
 
 
+def _bypassed(case: Case) -> HookFinding | None:
+    """Until some other program of the job does ask for a store."""
+    seen = case.seen
+    unused = not (seen.held_since or seen.sealed_join)
+    return HookFinding(HookUse.BYPASSED) if unused and seen.nodes_with("bypassed") else None
+
+
 def _split(case: Case) -> HookFinding | None:
     unhooked = [] if case.seen.sealed_join else on_stock_store(case)
     return HookFinding(HookUse.SPLIT, unhooked) if unhooked else None
@@ -53,7 +60,7 @@ def _in_some_pods(case: Case) -> HookFinding | None:
     return HookFinding(HookUse.PARTLY, lacking) if lacking else None
 
 
-_RULES = (_not_asked_for, _unreported, _in_no_pod, _split, _in_some_pods)
+_RULES = (_not_asked_for, _unreported, _in_no_pod, _bypassed, _split, _in_some_pods)
 
 
 def hook_use(case: Case) -> HookFinding:

@@ -78,6 +78,10 @@ class Observation:
             return set()
         return set(node_names(self.roster["hooks"]["nodes"])) - self.nodes_with("stepped_aside")
 
+    @cached_property
+    def awaiting_name(self) -> set[str]:
+        return self.nodes_with("unresolved_master")
+
     def nodes_with(self, kind: str) -> set[str]:
         findings = self.roster["findings"] if self.roster else ()
         return {node for found in findings if found["kind"] == kind for node in node_names(found["nodes"])}
@@ -102,7 +106,10 @@ class Observation:
     @property
     def held_since(self) -> float | None:
         held = self.held_join or self.held_launch
-        return held["first_at"] if held else None
+        times = [held["first_at"]] if held else []
+        # One that waits for its master's name has arrived too, though it cannot ask for a store yet.
+        findings = self.roster["findings"] if self.roster and not self.sealed_join else ()
+        return min([*times, *(found["since"] for found in findings if "since" in found)], default=None)
 
     def name_of(self, node: str) -> str:
         return plain(self.by_node[node].name if node in self.by_node else node)

@@ -35,7 +35,10 @@ def _runs_without_world(case: Case) -> Unjoined | None:
 
 def _dispersing(case: Case) -> Dispersing | None:
     joined_before = case.earlier["ranks"].get("joined", 0) if "ranks" in case.earlier else 0
-    fewer = case.present.joined < joined_before < case.present.expected
+    # Launchers with no host wait although none is missing.
+    fewer = case.present.joined < joined_before and (
+        joined_before < case.present.expected or not case.complete
+    )
     gave_up = any(error["kind"] == "timeout" for error in case.seen.errors)
     return Dispersing() if fewer and (gave_up or "failure" in case.entry) else None
 

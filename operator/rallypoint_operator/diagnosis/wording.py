@@ -12,6 +12,7 @@ from rallypoint_contracts.status import Cause, MissingGroup
 from rallypoint_operator.diagnosis.causes import PODS_LISTED
 from rallypoint_operator.diagnosis.findings import (
     Absentees,
+    AwaitedName,
     Awaiting,
     Evidence,
     GroupMember,
@@ -53,6 +54,7 @@ _HOOK_USES = {
     HookUse.UNREPORTED: ("Waiting", "the store has not reported yet"),
     HookUse.NO_PYTHON_YET: ("Waiting", "no Python has started yet"),
     HookUse.NOWHERE: ("NotLoaded", "no {noun} has loaded the hook, so the job runs on PyTorch's own store"),
+    HookUse.BYPASSED: ("NotLoaded", "the hook has stepped aside, so the job runs on PyTorch's own store"),
     HookUse.SPLIT: (
         "PartlyLoaded",
         "the hook is not active in {who}, so some ranks can never meet the others",
@@ -159,6 +161,12 @@ def _store_not_ready(problem: str) -> str:
 
 
 def _whom_and_why(seen: Observation, found: Awaiting) -> str:
+    launch = seen.held_launch
+    if not found.present.missing and launch and launch["joined"] >= launch["expected"]:
+        return (
+            f"the launchers are waiting, but none hosts the store on port {launch['port']}: "
+            "check --rdzv-endpoint and is_host, or --node-rank"
+        )
     if not found.present.missing:
         return "waiting for more torchrun launchers than the job has nodes: check --nnodes"
     opening = f"waiting for {ranks_named(found.present.missing)}"
@@ -190,6 +198,8 @@ def _commonest_detail(group: Absentees) -> str:
 def _detail(evidence: Evidence) -> str:
     if isinstance(evidence, str):
         return evidence
+    if isinstance(evidence, AwaitedName):
+        return "the store's address does not resolve"
     if isinstance(evidence, Exit):
         return _exit_detail(evidence)
     return f"rank {evidence['rank']}: {evidence['detail'] or 'killed'}"

@@ -40,11 +40,23 @@ class Gateway:
         self.connections: set[HookConnection] = set()
         self.broken: str | None = None
         self._facts: set[tuple[str, str]] = set()
+        self._name_waits: dict[HookConnection, str] = {}
 
     def learn(self, node: str, kind: str, detail: str) -> None:
         if (node, kind) not in self._facts:
             self._facts.add((node, kind))
             self.outbox.send(journal.Fact(time.time(), node, kind, detail), _FACT_LINGER)
+
+    def wait_for_name(self, connection: "HookConnection", node: str, detail: str) -> None:
+        """This fact starts the rendezvous timeout, so it lasts only as long as a connection that gave it."""
+        self._name_waits[connection] = node
+        self.learn(node, journal.UNRESOLVED, detail)
+
+    def end_name_wait(self, connection: "HookConnection") -> None:
+        node = self._name_waits.pop(connection, None)
+        if node is not None and node not in self._name_waits.values():
+            self._facts.discard((node, journal.UNRESOLVED))
+            self.outbox.send(journal.Fact(time.time(), node, journal.RESOLVED, ""))
 
     async def follow_verdicts(self) -> None:
         try:
@@ -126,6 +138,7 @@ class HookConnection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         gateway, process = self._gateway, self._process
+        gateway.end_name_wait(self)
         if self not in gateway.connections or process is None:
             gateway.connections.discard(self)
             return
@@ -151,6 +164,8 @@ class HookConnection(asyncio.Protocol):
                 self._identify(line)
             case lines.ExitLine(detail=detail):
                 self._identify(line).last_words = time.time(), "raised" if detail else "exited", detail
+            case lines.FactLine(kind=journal.UNRESOLVED):
+                gateway.wait_for_name(self, line.node or gateway.node, line.detail)
             case lines.FactLine():
                 gateway.learn(line.node or gateway.node, line.kind, line.detail)
             case lines.LogLine():
