@@ -1,13 +1,11 @@
 """Sets of ranks and of node names, written as ranges of bounded length."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from rallypoint_contracts.roster import NodeSet, RankSet
 
 MAX_CHARACTERS = 24_000
-_NUMBERED = re.compile(r"(.*?)(0|[1-9][0-9]{0,8})", re.DOTALL)
 
 
 def _runs(numbers: Iterable[int]) -> Iterator[str]:
@@ -25,15 +23,22 @@ def rank_set(ranks: Collection[int], limit: int = MAX_CHARACTERS) -> RankSet:
     return {"count": len(ranks), "ranges": shown, "truncated": shown != text}
 
 
+def _split(node: str) -> tuple[str, int | None]:
+    """The number is the longest ending of at most nine digits that has no leading zero."""
+    digits = node[len(node.rstrip("0123456789")) :][-9:]
+    number = digits.lstrip("0") or digits[-1:]
+    return (node[: -len(number)], int(number)) if number else (node, None)
+
+
 def node_set(nodes: Collection[str], limit: int = MAX_CHARACTERS) -> NodeSet:
     groups: dict[str, list[int]] = defaultdict(list)
-    for node in nodes:
-        if numbered := _NUMBERED.fullmatch(node):
-            groups[numbered[1]].append(int(numbered[2]))
-        else:
-            groups.setdefault(node, [])
+    for prefix, number in map(_split, nodes):
+        numbers = groups[prefix]
+        if number is not None:
+            numbers.append(number)
     result: NodeSet = {"count": len(nodes), "names": {}, "truncated": False}
-    for prefix, numbers in sorted(groups.items()):
+    for prefix in sorted(groups):
+        numbers = groups[prefix]
         limit -= len(ascii(prefix)) + len('": "", ')
         part = rank_set(numbers, max(limit, 0))
         if limit >= 0 and (part["ranges"] or not numbers):
@@ -56,3 +61,11 @@ def node_names(nodes: NodeSet) -> Iterator[str]:
         if not ranges:
             yield prefix
         yield from (f"{prefix}{number}" for number in numbers_in(ranges))
+
+
+def beyond_the_cut(written: NodeSet, nodes: Iterable[str]) -> set[str]:
+    """Those of `nodes` that would stand after the last name that a truncated set lists."""
+    last = max(written["names"], default="")
+    cut = last, max(numbers_in(written["names"].get(last, "")), default=-1)
+    places = ((node, *_split(node)) for node in nodes)
+    return {node for node, prefix, number in places if (prefix, -1 if number is None else number) > cut}

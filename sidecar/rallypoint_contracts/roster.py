@@ -6,7 +6,7 @@ clock of the node that saw the event. Any text may come from a user's program: s
 
 from typing import Literal, NotRequired, TypedDict
 
-MAX_BYTES = 1 << 20
+MAX_BYTES = 4 << 20
 MAX_ITEMS = 8
 LONG_WAIT_SECONDS = 5.0
 
@@ -17,14 +17,16 @@ class RankSet(TypedDict):
     count: int
     ranges: str
     truncated: bool
+    bitmap: NotRequired[str]  # the whole of a truncated set; sets.py reads it
 
 
 class NodeSet(TypedDict):
-    """worker-0, worker-1 and head are {"worker-": "0-1", "head": ""}. `ranges.node_names` reads it."""
+    """worker-0, worker-1 and head are {"worker-": "0-1", "head": ""}. `sets.NodeReader` reads it."""
 
     count: int
     names: dict[str, str]
     truncated: bool
+    bitmap: NotRequired[str]  # the whole of a truncated set, over the roster's `node_index`
 
 
 class Arrival(TypedDict):
@@ -50,6 +52,7 @@ class Join(TypedDict):
     missing: RankSet
     nodes: NodeSet
     short_nodes: NodeSet  # those with fewer ranks than the fullest node
+    order: NotRequired[str]  # sets.order_digest of the nodes, in the order of their ranks
     first_at: float
     sealed_at: float | None
     slowest: list[Arrival]
@@ -148,10 +151,12 @@ class Roster(TypedDict):
     attempt: int  # the generation
     first_arrival_at: float | None  # of any launcher or rank
     first_sealed_at: float | None
+    node_index: NotRequired[str]
     sidecars: Stage  # up now
+    silent_sidecars: NotRequired[NodeSet]  # these never said goodbye, and do not answer
     hooks: Stage  # a Python has started with the hook
-    launches: list[Launch]
-    joins: list[Join]  # pending ones first, then the largest, then the newest
+    launches: list[Launch]  # incomplete ones first
+    joins: list[Join]  # pending ones first, then the largest, which is never left out, then the newest
     errors: list[MembershipError]  # the first of each kind since the last seal, oldest first
     findings: list[Finding]
     deaths: list[Death]  # since the last seal, earliest first; MAX_ITEMS for each `how`

@@ -3,12 +3,14 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from operator import attrgetter
 from typing import Any, get_args
 
 from rallypoint_contracts import roster, wire
 from rallypoint_contracts.journal import RESOLVED, UNRESOLVED, ReportedWait
-from rallypoint_contracts.ranges import node_set, rank_set
 from rallypoint_contracts.roster import MAX_ITEMS
+from rallypoint_contracts.sets import NodeIndexer, exact_rank_set, order_digest
 from rallypoint_registrar.state import Group, Init, Ticket
 
 _NEED_SEVERAL_HOSTS = ("loopback_hostname", "unresolvable_hostname", "loopback_address")
@@ -69,12 +71,15 @@ class Census:
     def sealed(self, sealed: Init) -> None:
         others = [one for one in self._sealed if (one.function, one.port) != (sealed.function, sealed.port)]
         self._sealed = heapq.nlargest(MAX_ITEMS, [sealed, *others], key=lambda one: one.world)
-        if sealed.world == 1 and len(self._sidecars.keys() | self._hooks.keys()) > 1:
+        if sealed.world == 1 and self._has_several_nodes():
             return  # a process's own little group says nothing about the job
         if self._first_sealed_at is None:
             self._first_sealed_at = sealed.sealed_at
         self._errors.clear()
         self._deaths.clear()
+
+    def _has_several_nodes(self) -> bool:
+        return len({*islice(self._sidecars, 2), *islice(self._hooks, 2)}) > 1
 
     def replaced(self, rank: int) -> None:
         for deaths in self._deaths.values():
@@ -97,28 +102,32 @@ class Census:
         deaths[:] = heapq.nsmallest(MAX_ITEMS, deaths, key=lambda death: death["at"])
 
     def as_roster(self, generation: int, groups: Iterable[Group]) -> roster.Roster:
-        groups = list(groups)
-        pending = [one for group in groups for one in group.pending.values()]
-        inits = heapq.nlargest(MAX_ITEMS, pending, key=lambda one: one.world) + self._sealed
-        launches = [_launch(group) for group in groups if group.key.of_launchers]
+        groups, sets = list(groups), NodeIndexer()
         return {
             "version": wire.VERSION,
             "attempt": generation,
             "first_arrival_at": self._first_arrival_at,
             "first_sealed_at": self._first_sealed_at,
-            "sidecars": _stage(self._sidecars),
-            "hooks": _stage(self._hooks),
-            "launches": [launch for launch in launches if launch is not None][:MAX_ITEMS],
-            "joins": [_join(one) for one in inits[:MAX_ITEMS]],
+            "sidecars": _stage(self._sidecars, sets),
+            "silent_sidecars": sets.node_set(self._absent),
+            "hooks": _stage(self._hooks, sets),
+            "launches": _launches(groups, sets),
+            "joins": [_join(one, sets) for one in self._inits(groups)],
             "errors": [error.copy() for error in self._errors.values()],
-            "findings": self._findings(),
+            "findings": self._findings(sets),
             "deaths": sorted(
                 (death for deaths in self._deaths.values() for death in deaths), key=lambda death: death["at"]
             ),
-            "waits": self._long_waits(),
+            "waits": self._long_waits(sets),
+            "node_index": sets.index(),
         }
 
-    def _findings(self) -> list[roster.Finding]:
+    def _inits(self, groups: Iterable[Group]) -> list[Init]:
+        pending = (one for group in groups for one in group.pending.values())
+        largest = heapq.nlargest(MAX_ITEMS - bool(self._sealed), pending, key=lambda one: one.world)
+        return (largest + self._sealed)[:MAX_ITEMS]
+
+    def _findings(self, sets: NodeIndexer) -> list[roster.Finding]:
         facts = dict(self._facts)
         fewer, more = sorted(("ipv6", "ipv4"), key=lambda family: len(facts.get(family, ())))
         if facts.get(fewer):
@@ -130,7 +139,7 @@ class Census:
                 f"{other_address}. Give all pods one address family",
             )
         findings: list[roster.Finding] = [
-            {"kind": kind, "detail": next(iter(facts[kind].values())), "nodes": node_set(facts[kind])}
+            {"kind": kind, "detail": next(iter(facts[kind].values())), "nodes": sets.node_set(facts[kind])}
             for kind in get_args(roster.FindingKind)
             if facts.get(kind) and (len(self._hosts) > 1 or kind not in _NEED_SEVERAL_HOSTS)
         ]
@@ -139,7 +148,7 @@ class Census:
                 finding["since"] = self._unresolved_since
         return findings
 
-    def _long_waits(self) -> list[roster.LongWait]:
+    def _long_waits(self, sets: NodeIndexer) -> list[roster.LongWait]:
         by_key: dict[str, list[ReportedWait]] = defaultdict(list)
         for wait in sorted(
             (wait for node, waits in self.waits.items() if node not in self._absent for wait in waits),
@@ -150,8 +159,8 @@ class Census:
             {
                 "key": key,
                 "since": waits[0].since,
-                "ranks": rank_set({rank for wait in waits for rank in wait.ranks}, _SHORT_RANGES),
-                "nodes": node_set({node for wait in waits for node in wait.nodes}, _SHORT_RANGES),
+                "ranks": exact_rank_set({rank for wait in waits for rank in wait.ranks}, _SHORT_RANGES),
+                "nodes": sets.node_set({node for wait in waits for node in wait.nodes}, _SHORT_RANGES),
             }
             for key, waits in list(by_key.items())[:MAX_ITEMS]
         ]
@@ -162,13 +171,14 @@ def _slowest(arrivals: Mapping[str, float]) -> list[roster.Arrival]:
     return [{"node": node, "at": arrivals[node]} for node in latest]
 
 
-def _stage(arrivals: Mapping[str, float]) -> roster.Stage:
+def _stage(arrivals: Mapping[str, float], sets: NodeIndexer) -> roster.Stage:
     first_at = min(arrivals.values(), default=None)
-    return {"nodes": node_set(arrivals), "first_at": first_at, "slowest": _slowest(arrivals)}
+    return {"nodes": sets.node_set(arrivals), "first_at": first_at, "slowest": _slowest(arrivals)}
 
 
-def _join(one: Init) -> roster.Join:
+def _join(one: Init, sets: NodeIndexer) -> roster.Join:
     seated = [ticket for ticket in one.seats.values() if one.space or not ticket.sidecar.absent]
+    by_rank = dict.fromkeys(ticket.node for ticket in sorted(seated, key=attrgetter("rank")))
     arrivals = {ticket.node: ticket.at for ticket in seated}
     sizes = Counter(ticket.node for ticket in seated)
     fullest = max(sizes.values(), default=0)
@@ -178,27 +188,38 @@ def _join(one: Init) -> roster.Join:
         "port": one.port,
         "expected": one.world,
         "joined": one.world - len(missing),
-        "missing": rank_set(missing),
-        "nodes": node_set(arrivals),
-        "short_nodes": node_set([node for node, size in sizes.items() if size < fullest], _SHORT_RANGES),
+        "missing": exact_rank_set(missing),
+        "nodes": sets.node_set(arrivals),
+        "short_nodes": sets.node_set([node for node, size in sizes.items() if size < fullest], _SHORT_RANGES),
+        "order": order_digest(by_rank),
         "first_at": one.first_at,
         "sealed_at": one.sealed_at,
         "slowest": _slowest(arrivals),
     }
 
 
-def _launch(group: Group) -> roster.Launch | None:
+def _launches(groups: Iterable[Group], sets: NodeIndexer) -> list[roster.Launch]:
+    launchers = {group: _launchers(group) for group in groups if group.key.of_launchers}
+    listed = heapq.nsmallest(MAX_ITEMS, filter(launchers.get, launchers), key=_is_launched)
+    return [_launch(group, launchers[group], sets) for group in listed]
+
+
+def _is_launched(group: Group) -> bool:
+    return bool(group.current and group.current.complete_at)
+
+
+def _launchers(group: Group) -> list[Ticket]:
+    tickets = [*group.attaching, *group.gathering, *(group.current.tickets if group.current else ())]
+    return tickets if _is_launched(group) else [ticket for ticket in tickets if not ticket.sidecar.absent]
+
+
+def _launch(group: Group, tickets: Sequence[Ticket], sets: NodeIndexer) -> roster.Launch:
     space = group.current
-    tickets = [*group.attaching, *group.gathering, *(space.tickets if space else ())]
-    if not (space and space.complete_at):
-        tickets = [ticket for ticket in tickets if not ticket.sidecar.absent]
-    if not tickets:
-        return None
     return {
         "port": group.key.port,
         "expected": max(ticket.attach.launchers for ticket in tickets if ticket.attach),
         "joined": len(tickets),
-        "nodes": node_set({ticket.node for ticket in tickets}),
+        "nodes": sets.node_set({ticket.node for ticket in tickets}),
         "first_at": min(ticket.at for ticket in tickets),
         "complete_at": space.complete_at if space else None,
     }

@@ -6,6 +6,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
 from support.jobs import base_environment
@@ -64,6 +65,26 @@ def test_a_rank_that_gives_up_waiting_is_not_blamed(tmp_path):
     code, verdict = ended(tmp_path, "impatient")
     assert (code, "waiting for rank 1" in verdict) == (1, True)
     assert "without rank 1" in explained(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "node", "words"),
+    [
+        ((), "node-0", "rallypoint: sidecar 0 does not answer"),
+        pytest.param(
+            ("--shards", "1"),
+            "node-1",
+            "rallypoint: waiting for rank 1: node 1 cannot reach the store (its sidecar does not answer)",
+            marks=pytest.mark.full,
+        ),
+    ],
+)
+def test_a_frozen_sidecar_is_named(tmp_path, flags, node, words):
+    with running(tmp_path, "asleep", *flags) as job:
+        wait_until(lambda: said(tmp_path), "rank 0 waits", 120)
+        [sidecar] = [child for child in psutil.Process(job.pid).children() if node in child.cmdline()]
+        sidecar.suspend()
+        wait_until(lambda: words in said(tmp_path), "the sidecar is named", 90)
 
 
 def test_a_missing_launcher_is_named_even_if_it_would_host_the_rendezvous():

@@ -355,7 +355,7 @@ def test_the_roster_of_a_huge_and_patchy_job_stays_small_and_counts_exactly():
         waits = ["waits", [[f"{node % 50}{text}", node, [node], [name]]]]
         apply(registrar, [[name, ["up", node, name, name], *facts, join, waits]])
     found = registrar.roster()
-    assert len(json.dumps(found)) < roster.MAX_BYTES / 2
+    assert len(json.dumps(found)) < roster.MAX_BYTES / 8
     join = found["joins"][0]
     assert (join["joined"], join["missing"]["count"], join["missing"]["truncated"]) == (32_768, 98_304, True)
     assert join["missing"]["ranges"].startswith("1,3,5,7-15,17,")

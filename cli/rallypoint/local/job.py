@@ -62,7 +62,7 @@ def _supervise(children: Children, store: LocalStore, nodes: list[LocalProcess],
         now_ended = sum(node.code is not None for node in nodes)
         if now_ended > ended or time.monotonic() >= next_poll:
             next_poll, ended = time.monotonic() + _POLL_SECONDS, now_ended
-            step = watch.step(store.roster(), time.time())
+            step = watch.step(store.roster(), time.time(), store.registrar_host.name)
             if step.lines:
                 children.wait(0)  # what the nodes said first comes first
             for line in step.lines:

@@ -73,8 +73,12 @@ class LocalStore:
     def sidecar_of(self, node: int) -> Service:
         return self._sidecars[node % len(self._sidecars)]
 
+    @property
+    def registrar_host(self) -> Service:
+        return (self._shards or self._sidecars)[0]
+
     def roster(self) -> Roster | None:
-        body = (self._shards or self._sidecars)[0].get("/roster")
+        body = self.registrar_host.get("/roster")
         return wire.decode(body, Roster, "the roster") if body else None
 
     def check(self) -> None:

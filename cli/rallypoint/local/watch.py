@@ -1,6 +1,6 @@
 """Decides what to say about a running local job, and when and how it ends. The words are the diagnosis's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from rallypoint.local.children import LocalProcess
@@ -28,13 +28,17 @@ class Watch:
         self._said: set[str] = set()
         self._progress = ""
         self._progress_at = 0.0
+        self._reported_at: float | None = None
 
-    def step(self, roster: Roster | None, now: float) -> Step:
+    def step(self, roster: Roster | None, now: float, source: str = "the store") -> Step:
+        """`source` is the service that was asked for the roster."""
+        problem = None if self._is_reporting(roster, now) else f"{source} does not answer"
         seen = Observation(
             self._shape.roles,
             [self._worker(index, node) for index, node in enumerate(self._nodes)],
             roster,
             began=self._nodes[0].started_at,
+            store_problem=problem,
             rendezvous_timeout=self._timeout,
             uses_hook=self._shape.connect == "Hook",
             noun="node",
@@ -43,19 +47,31 @@ class Watch:
         self._status = diagnosis.status
         if diagnosis.verdict:
             return Step([diagnosis.verdict["message"]], 1)
-        if failed := sorted((node for node in self._nodes if node.code), key=lambda node: node.ended_at or 0):
-            return self._failure(diagnosis, failed[0], now)
+        if first := self._first_to_end_badly():
+            return self._failure(diagnosis, first, now, problem)
         if all(node.code == 0 for node in self._nodes):
             return Step(exit_code=0)
-        return Step(self._warnings(diagnosis) + self._news(diagnosis, seen.held_since, now))
+        news = self._once([problem]) if problem else self._news(diagnosis, seen.held_since, now)
+        return Step(self._once(found["message"] for found in diagnosis.status.get("findings", ())) + news)
 
-    def _failure(self, diagnosis: Diagnosis, first: LocalProcess, now: float) -> Step:
+    def _is_reporting(self, roster: Roster | None, now: float) -> bool:
+        if roster or self._reported_at is None:
+            self._reported_at = now
+        return now - self._reported_at < _STALL_SECONDS
+
+    def _first_to_end_badly(self) -> LocalProcess | None:
+        return min(
+            (node for node in self._nodes if node.code), key=lambda node: node.ended_at or 0, default=None
+        )
+
+    def _failure(self, diagnosis: Diagnosis, first: LocalProcess, now: float, problem: str | None) -> Step:
         failure = diagnosis.failure
         culprit = self._node_of(failure) or first
         unsure = culprit.code is None or (failure is not None and failure["reason"] == LOST_PEER)
         if unsure and self._may_learn_more(first, now):
             return Step()
-        return Step([(failure or diagnosis.status)["message"]], culprit.code or first.code)
+        message = (failure or diagnosis.status)["message"]
+        return Step([f"{problem}, and then {message}" if problem else message], culprit.code or first.code)
 
     def _node_of(self, failure: FirstFailure | None) -> LocalProcess | None:
         name = failure.get("pod", "") if failure else ""
@@ -65,8 +81,7 @@ class Watch:
         running = any(node.code is None for node in self._nodes)
         return running and now - (first.ended_at or now) < _CULPRIT_SECONDS
 
-    def _warnings(self, diagnosis: Diagnosis) -> list[str]:
-        warnings = [found["message"] for found in diagnosis.status.get("findings", ())]
+    def _once(self, warnings: Iterable[str]) -> list[str]:
         lines = [warning for warning in warnings if warning not in self._said]
         self._said.update(lines)
         return lines

@@ -64,7 +64,7 @@ def _progress(job: ShownJob) -> str:
 def _sections(job: ShownJob) -> Iterator[Table]:
     yield _table(["", ""], _summary(job))
     if groups := job.get("missing"):
-        rows = [(group["ranks"], group["cause"], group["message"]) for group in groups]
+        rows = [(group["ranks"] or "?", group["cause"], group["message"]) for group in groups]
         yield _table(["MISSING", "CAUSE", "DETAIL"], rows)
     if findings := job.get("findings"):
         yield _table(["FINDING", "DETAIL"], [(found["kind"], found["message"]) for found in findings])

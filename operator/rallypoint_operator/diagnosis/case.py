@@ -33,8 +33,14 @@ class Case:
     def held_for(self) -> float | None:
         return self.now - self.seen.held_since if self.seen.held_since else None
 
+    @cached_property
+    def store_forgot(self) -> bool:
+        """The roster lacks the init that it once showed, so what else it lacks means nothing."""
+        return self.complete and self.seen.sealed_join is None
+
     def lacks_hook(self, node: str) -> bool:
-        started = self.seen.by_node[node].started
-        return (
-            started is not None and node not in self.seen.hooked and self.now - started > HOOK_GRACE_SECONDS
-        )
+        seen, started = self.seen, self.seen.by_node[node].started
+        if started is None or self.now - started <= HOOK_GRACE_SECONDS:
+            return False
+        unheard = self.store_forgot or node in seen.silent_sidecars
+        return node in seen.stepped_aside or (seen.hooks.lacks(node) and not unheard)

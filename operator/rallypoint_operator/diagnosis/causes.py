@@ -1,11 +1,13 @@
 """Why each missing rank is missing, grouped by cause."""
 
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
 from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.case import Case
-from rallypoint_operator.diagnosis.findings import Absentees, AwaitedName, Evidence
+from rallypoint_operator.diagnosis.findings import Absentees, Attendance, AwaitedName, Evidence, Silence
+from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.rules import first_finding
 from rallypoint_operator.diagnosis.workers import Worker
 
@@ -30,10 +32,15 @@ def _held_back(case: Case, worker: Worker) -> Why | None:
 
 
 def _unreported(case: Case, worker: Worker) -> Why | None:
-    if case.seen.roster is not None:
+    if not case.seen.has_no_news:
         return None
     problem = case.seen.store_problem
-    return (Cause.STORE_UNREACHABLE, problem) if problem else (Cause.NOT_IN_INIT, "")
+    return (Cause.STORE_UNREACHABLE, problem) if problem else (Cause.NOT_IN_INIT, Silence.OF_STORE)
+
+
+def _sidecar_silent(case: Case, worker: Worker) -> Why | None:
+    silent = worker.roster_name in case.seen.silent_sidecars
+    return (Cause.STORE_UNREACHABLE, Silence.OF_SIDECAR) if silent else None
 
 
 def _lost_a_rank(case: Case, worker: Worker) -> Why | None:
@@ -52,7 +59,7 @@ def _without_hook(case: Case, worker: Worker) -> Why | None:
     return (Cause.HOOK_NOT_LOADED, "") if case.lacks_hook(worker.roster_name) else None
 
 
-_RULES = (_ended, _held_back, _unreported, _lost_a_rank, _awaits_name, _without_hook)
+_RULES = (_ended, _held_back, _unreported, _sidecar_silent, _lost_a_rank, _awaits_name, _without_hook)
 
 
 def _why(case: Case, node: str) -> Why:
@@ -81,13 +88,27 @@ def _by_cause(case: Case, appearing: bool) -> dict[Cause, dict[str, Evidence]]:
     return nodes
 
 
+def _ranks_of(present: Attendance, nodes: Collection[str]) -> tuple[Sequence[int], int]:
+    """Those that are known, and how many there are."""
+    if present.pooled and len(nodes) == len(present.absent):
+        return present.pooled, len(present.pooled)
+    ranks = [rank for node in nodes for rank in present.absent[node]]
+    return ranks, len(ranks) or sum(present.shares.get(node, 0) for node in nodes)
+
+
 def absentees(case: Case) -> list[Absentees]:
     """The most telling cause first."""
     present, appearing = case.present, _pods_are_appearing(case)
     groups = [
-        Absentees(cause, [rank for node in nodes for rank in present.absent[node]], nodes, appearing)
+        Absentees(cause, *_ranks_of(present, nodes), nodes, appearing)
         for cause, nodes in _by_cause(case, appearing).items()
     ]
     if present.beyond:
-        groups.append(Absentees(Cause.NO_SUCH_RANK, present.beyond, {}))
+        groups.append(Absentees(Cause.NO_SUCH_RANK, present.beyond, len(present.beyond), {}))
     return sorted(groups, key=lambda group: list(Cause).index(group.cause))
+
+
+def silent_while_running(seen: Observation) -> list[str]:
+    """The nodes whose program runs while their sidecar does not answer."""
+    workers = (seen.by_node[node] for node in sorted(seen.silent_sidecars) if node in seen.by_node)
+    return [one.roster_name for one in workers if one.started and not (one.failed or one.succeeded)]

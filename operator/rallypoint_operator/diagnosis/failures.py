@@ -7,13 +7,13 @@ that only reports a lost peer never outranks anything else.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from rallypoint_contracts.roster import Death
+from rallypoint_contracts.roster import MAX_ITEMS, Death
 from rallypoint_contracts.status import Cause, FirstFailure
 from rallypoint_operator.diagnosis.case import Case
 from rallypoint_operator.diagnosis.findings import Suspect
 from rallypoint_operator.diagnosis.observation import Observation
-from rallypoint_operator.diagnosis.text import plain
-from rallypoint_operator.diagnosis.victim_errors import marks_victim
+from rallypoint_operator.diagnosis.text import EXCEPTION_LINE, plain
+from rallypoint_operator.diagnosis.victim_errors import marks_lost_store, marks_victim
 from rallypoint_operator.diagnosis.workers import Exit
 
 LOST_PEER = "LostPeer"
@@ -28,12 +28,29 @@ def first_to_fail(case: Case) -> Suspect | None:
     exits = {worker.roster_name: worker.failure for worker in seen.workers if worker.failure}
     if not exits:
         return None
-    first = min(_suspects(seen, exits), key=lambda suspect: (suspect.ended.is_victim, suspect.ended.at))
-    if first.ended.is_victim:
+    first = min(_suspects(seen, exits), key=lambda one: (*_excuses(seen, one), one.ended.at))
+    if any(_excuses(seen, first)):
         first = _left_early(seen.deaths, first.ended.at) or first
-    if first.rank is None and len(ranks := seen.places().get(first.node, range(0))) == 1:
-        return replace(first, rank=ranks[0])
-    return first
+    return first if first.rank is not None else replace(first, rank=_only_rank(seen, first.node))
+
+
+def _only_rank(seen: Observation, node: str) -> int | None:
+    ranks = seen.declared_places.get(node, range(0))
+    return ranks[0] if len(ranks) == 1 and seen.keeps_declared_order else None
+
+
+def _excuses(seen: Observation, suspect: Suspect) -> tuple[bool, bool]:
+    return _death_was_cut(seen, suspect), suspect.is_victim
+
+
+def _death_was_cut(seen: Observation, suspect: Suspect) -> bool:
+    """The roster keeps only the first exceptions. That it lacks a later one proves nothing."""
+    ended = suspect.ended
+    if suspect.rank is not None or suspect.sidecar_silent or ended.cause is not Cause.CRASHED:
+        return False
+    raised = [death["at"] for death in seen.deaths if death["how"] == "raised"]
+    unexplained = not (ended.sidecar_crash or EXCEPTION_LINE.search(ended.last_words))
+    return len(raised) >= MAX_ITEMS and ended.at >= raised[-1] and unexplained
 
 
 def _left_early(deaths: Sequence[Death], before: float) -> Suspect | None:
@@ -47,7 +64,18 @@ def _suspects(seen: Observation, exits: Mapping[str, Exit]) -> Iterator[Suspect]
     deaths = [death for death in _failed_ranks(exits, seen.deaths) if death["node"] not in innocent]
     yield from (_with_its_exit(death, exits.get(death["node"])) for death in deaths)
     accounted_for = innocent.union(death["node"] for death in deaths)
-    yield from (Suspect(node, ended) for node, ended in exits.items() if node not in accounted_for)
+    yield from (_by_exit_alone(seen, node, exits[node]) for node in exits if node not in accounted_for)
+
+
+def _by_exit_alone(seen: Observation, node: str, ended: Exit) -> Suspect:
+    return Suspect(node, ended, sidecar_silent=node in seen.silent_sidecars and _may_lack_store(ended))
+
+
+def _may_lack_store(ended: Exit) -> bool:
+    """It ended as Python does after an exception, and no other exception is on record."""
+    words = ended.last_words
+    own_error = EXCEPTION_LINE.search(words) and not marks_lost_store(words)
+    return ended.cause is Cause.CRASHED and ended.code == 1 and not (own_error or ended.sidecar_crash)
 
 
 def _failed_ranks(exits: Mapping[str, Exit], deaths: Sequence[Death]) -> list[Death]:

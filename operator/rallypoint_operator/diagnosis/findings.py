@@ -15,7 +15,14 @@ class AwaitedName:
     """The node waits for the store's address to resolve."""
 
 
-Evidence: TypeAlias = Exit | Death | AwaitedName | str
+class Silence(Enum):
+    """Whose word is lacking."""
+
+    OF_SIDECAR = auto()
+    OF_STORE = auto()
+
+
+Evidence: TypeAlias = Exit | Death | AwaitedName | Silence | str
 """What shows a cause. A string is what Kubernetes or the caller said, and may be empty."""
 
 
@@ -26,7 +33,13 @@ class Attendance:
     missing: str = ""
     """As ranges."""
     absent: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """The missing ranks of each node."""
+    """The missing ranks of each node. They are empty where nobody knows which ranks a node was dealt."""
+    shares: Mapping[str, int] = field(default_factory=dict)
+    """For those nodes, about how many ranks each lacks."""
+    pooled: Sequence[int] = ()
+    """The ranks of all those nodes together, if known."""
+    untraced: int = 0
+    """How many missing ranks belong to nodes that the roster has cut off."""
     beyond: range = range(0)
     """Missing ranks for which the job has no place."""
 
@@ -37,6 +50,8 @@ class Absentees:
 
     cause: Cause
     ranks: Sequence[int]
+    """Empty if only their number is known."""
+    rank_count: int
     nodes: Mapping[str, Evidence]
     provisional: bool = False
     """Pods are still being created, so only the first few of each cause are counted."""
@@ -45,6 +60,7 @@ class Absentees:
 class HookUse(Enum):
     NOT_ASKED_FOR = auto()
     UNREPORTED = auto()
+    FORGOTTEN = auto()
     NO_PYTHON_YET = auto()
     NOWHERE = auto()
     BYPASSED = auto()
@@ -60,8 +76,8 @@ class HookFinding:
 
     @property
     def holds(self) -> bool | None:
-        too_early = self.use in (HookUse.UNREPORTED, HookUse.NO_PYTHON_YET)
-        return None if too_early else self.use is HookUse.EVERYWHERE
+        unknown = self.use in (HookUse.UNREPORTED, HookUse.FORGOTTEN, HookUse.NO_PYTHON_YET)
+        return None if unknown else self.use is HookUse.EVERYWHERE
 
 
 @dataclass(frozen=True)
@@ -121,6 +137,12 @@ class Suspect:
     node: str
     ended: Exit
     rank: int | None = None
+    sidecar_silent: bool = False
+    """It ended for want of the store, while its own sidecar did not answer."""
+
+    @property
+    def is_victim(self) -> bool:
+        return self.ended.is_victim and not self.sidecar_silent
 
 
 Failure: TypeAlias = RefusedJoin | SplitByHook | Overdue | GaveUp | Suspect
@@ -144,7 +166,12 @@ class NodeLauncher:
     node_rank: str
 
 
-KeyWriter: TypeAlias = SomeRank | GroupMember | NodeLauncher
+@dataclass(frozen=True)
+class UnlistedRank:
+    """One that does not wait. The list of those that do is cut."""
+
+
+KeyWriter: TypeAlias = SomeRank | GroupMember | NodeLauncher | UnlistedRank
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Everything that the diagnosis is told about one attempt, and the look-ups that its parts share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from rallypoint_contracts.ranges import node_names
-from rallypoint_contracts.roster import Death, Join, Launch, MembershipError, Roster
+from rallypoint_contracts.roster import Death, Join, Launch, MembershipError, NodeSet, Roster
+from rallypoint_contracts.sets import Membership, NodeReader, order_digest
 from rallypoint_contracts.status import Whereabouts
 from rallypoint_operator.diagnosis.text import plain, some
 from rallypoint_operator.diagnosis.workers import Worker
@@ -33,11 +33,11 @@ class Observation:
     noun: str = "pod"
     """What a worker is called."""
 
-    @property
+    @cached_property
     def nodes(self) -> int:
         return sum(role.nodes for role in self.roles)
 
-    @property
+    @cached_property
     def ranks(self) -> int:
         return sum(role.nodes * role.procs_per_node for role in self.roles)
 
@@ -50,6 +50,16 @@ class Observation:
                 places[node_name(role.name, index)] = range(first, first + size)
                 first += size
         return places
+
+    @cached_property
+    def declared_places(self) -> dict[str, range]:
+        return self.places()
+
+    @cached_property
+    def keeps_declared_order(self) -> bool:
+        """Whether a rank's number tells its node, as far as the roster shows."""
+        join = self.sealed_join
+        return join is None or join["expected"] != self.ranks or is_seated_as(join, self.declared_places)
 
     @cached_property
     def by_node(self) -> dict[str, Worker]:
@@ -69,14 +79,39 @@ class Observation:
         return self.roster["errors"] if self.roster else []
 
     @cached_property
-    def linked(self) -> set[str]:
-        return set(node_names(self.roster["sidecars"]["nodes"])) if self.roster else set()
+    def _reader(self) -> NodeReader:
+        return NodeReader(self.roster, self.declared_places.keys() | self.by_node.keys())
+
+    def members(self, written: NodeSet | None) -> Membership:
+        return self._reader.read(written) if written else Membership()
+
+    @cached_property
+    def hooks(self) -> Membership:
+        return self.members(self.roster["hooks"]["nodes"] if self.roster else None)
+
+    @cached_property
+    def stepped_aside(self) -> set[str]:
+        return self.nodes_with("stepped_aside")
 
     @cached_property
     def hooked(self) -> set[str]:
-        if self.roster is None:
-            return set()
-        return set(node_names(self.roster["hooks"]["nodes"])) - self.nodes_with("stepped_aside")
+        """Those known to use the hook."""
+        return set(self.hooks.known) - self.stepped_aside
+
+    @cached_property
+    def silent_sidecars(self) -> Collection[str]:
+        """While the store has a problem, that may be why they are not heard."""
+        written = self.roster.get("silent_sidecars") if self.roster and not self.store_problem else None
+        return self.members(written).known
+
+    @property
+    def has_no_news(self) -> bool:
+        """The roster is absent, or as empty as that of a store which has lost its data."""
+        roster = self.roster
+        return not (
+            roster
+            and (roster["sidecars"]["first_at"] or roster["hooks"]["first_at"] or roster["first_arrival_at"])
+        )
 
     @cached_property
     def awaiting_name(self) -> set[str]:
@@ -84,7 +119,7 @@ class Observation:
 
     def nodes_with(self, kind: str) -> set[str]:
         findings = self.roster["findings"] if self.roster else ()
-        return {node for found in findings if found["kind"] == kind for node in node_names(found["nodes"])}
+        return {node for one in findings if one["kind"] == kind for node in self.members(one["nodes"]).known}
 
     @cached_property
     def held_join(self) -> Join | None:
@@ -118,11 +153,17 @@ class Observation:
         host = self.by_node[node].host if node in self.by_node else None
         return {"pod": self.name_of(node), "node": host} if host else {"pod": self.name_of(node)}
 
-    def introduce(self, nodes: Iterable[str]) -> str:
-        """'pod a on node x', or '5 pods (a on x, b on y, c on z and 2 more)'."""
+    def introduce(self, nodes: Iterable[str], count: int = 0) -> str:
+        """'pod a on node x', or '5 pods (a on x, b on y, c on z and 2 more)'. `count` may be larger."""
         nodes = list(nodes)
-        link = " on node " if len(nodes) == 1 else " on "
+        count = max(count, len(nodes))
+        link = " on node " if count == 1 else " on "
         shown = [link.join(map(str, self.whereabouts(node).values())) for node in nodes[:NAMES_SHOWN]]
-        if len(nodes) == 1:
+        if count == len(shown) == 1:
             return f"{self.noun} {shown[0]}"
-        return f"{len(nodes)} {self.noun}s ({some(shown, len(nodes))})"
+        return f"{count} {self.noun}s ({some(shown, count)})"
+
+
+def is_seated_as(join: Join, nodes: Iterable[str]) -> bool:
+    """Whether the join's ranks follow these nodes in order. A 0.1.0 shard is taken to agree."""
+    return "order" not in join or join["order"] == order_digest(nodes)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.rules import first_finding
-from rallypoint_operator.diagnosis.text import epoch, plain, without_colours
+from rallypoint_operator.diagnosis.text import EXCEPTION_LINE, epoch, plain, without_colours
 from rallypoint_operator.diagnosis.victim_errors import marks_lost_store
 from rallypoint_operator.diagnosis.workers import Exit, SidecarCrash, Worker
 from rallypoint_operator.names import ROLE_LABEL, SIDECAR_CONTAINER
@@ -17,7 +17,6 @@ Obstacle: TypeAlias = tuple[Cause, str]
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _ORDINARY_WAITS = {"ContainerCreating", "PodInitializing"}
-_EXCEPTION_LINE = re.compile(r"\b\w*(?:Error|Exception)\b: .*")
 _LAUNCHER_SUMMARY = "ChildFailedError"
 
 
@@ -155,7 +154,7 @@ def _sidecar_crash(pod: Json, ended: Exit) -> SidecarCrash | None:
 def last_words(log_tail: str) -> str:
     """The program's last exception, or else its last line."""
     text = without_colours(log_tail).strip()
-    raised = [line for line in _EXCEPTION_LINE.findall(text) if not line.startswith(_LAUNCHER_SUMMARY)]
+    raised = [line for line in EXCEPTION_LINE.findall(text) if not line.startswith(_LAUNCHER_SUMMARY)]
     return plain(raised[-1] if raised else text.rpartition("\n")[2])
 
 

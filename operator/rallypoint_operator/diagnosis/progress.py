@@ -4,7 +4,14 @@ from collections.abc import Callable
 
 from rallypoint_operator.diagnosis.case import Case
 from rallypoint_operator.diagnosis.causes import absentees
-from rallypoint_operator.diagnosis.findings import AllJoined, Awaiting, Dispersing, Progress, Unjoined
+from rallypoint_operator.diagnosis.findings import (
+    AllJoined,
+    Awaiting,
+    Dispersing,
+    HookUse,
+    Progress,
+    Unjoined,
+)
 from rallypoint_operator.diagnosis.hooks import hook_use
 from rallypoint_operator.diagnosis.rules import first_finding
 from rallypoint_operator.diagnosis.timeline import reached
@@ -33,6 +40,15 @@ def _runs_without_world(case: Case) -> Unjoined | None:
     return Unjoined() if worldless and _runs_with_nobody_waiting(case) else None
 
 
+def _runs_unreported(case: Case) -> Unjoined | None:
+    """It was running with nobody to wait for, and the store has stopped saying so."""
+    was_unjoined = "ranks" in case.earlier and "joined" not in case.earlier["ranks"]
+    if not (was_unjoined and _runs_with_nobody_waiting(case)):
+        return None
+    hook = hook_use(case)
+    return Unjoined(hook) if hook.use in (HookUse.UNREPORTED, HookUse.FORGOTTEN) else None
+
+
 def _dispersing(case: Case) -> Dispersing | None:
     joined_before = case.earlier["ranks"].get("joined", 0) if "ranks" in case.earlier else 0
     # Launchers with no host wait although none is missing.
@@ -47,6 +63,7 @@ _RULES: tuple[Callable[[Case], Progress | None], ...] = (
     _all_joined,
     _runs_without_hook,
     _runs_without_world,
+    _runs_unreported,
     _dispersing,
 )
 

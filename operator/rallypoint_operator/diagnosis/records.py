@@ -1,5 +1,7 @@
 """Writes findings as the fields of a status."""
 
+from collections.abc import Sequence
+
 from rallypoint_contracts.ranges import numbers_in
 from rallypoint_contracts.roster import Finding
 from rallypoint_contracts.status import (
@@ -36,6 +38,7 @@ from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import cut, plain, ranges, timestamp
 
 RENDEZVOUS_TIMEOUT = "RendezvousTimeout"
+SIDECAR_SILENT = "SidecarSilent"
 MEMBERSHIP_REASONS = {
     "duplicate": "DuplicateRank",
     "world_size": "WorldSizeMismatch",
@@ -66,7 +69,7 @@ def _of_absentees(seen: Observation, group: Absentees, world: int) -> MissingGro
     record: MissingGroup = {
         "cause": group.cause.value,
         "ranks": ranges(group.ranks),
-        "rankCount": len(group.ranks),
+        "rankCount": group.rank_count,
         "podCount": len(group.nodes),
         "message": wording.absentees(seen, group, world),
     }
@@ -78,6 +81,10 @@ def _of_absentees(seen: Observation, group: Absentees, world: int) -> MissingGro
 def of_preflight(seen: Observation, found: Finding) -> FindingSummary:
     kind = found["kind"].title().replace("_", "")
     return {"kind": kind, "podCount": found["nodes"]["count"], "message": wording.preflight(seen, found)}
+
+
+def of_silent_sidecars(seen: Observation, nodes: Sequence[str]) -> FindingSummary:
+    return {"kind": SIDECAR_SILENT, "podCount": len(nodes), "message": wording.silent_sidecars(seen, nodes)}
 
 
 def of_wait(seen: Observation, awaited: AwaitedKey, world: int) -> WaitSummary:
@@ -103,12 +110,12 @@ def of_failure(case: Case, failure: Failure, status: DiagnosedStatus) -> FirstFa
             message = wording.hook_use(seen, HookFinding(HookUse.SPLIT, unhooked))
             return _record(seen, Cause.HOOK_NOT_LOADED.value, message, case.now, unhooked[0])
         case Overdue():
-            return _timed_out(seen, status, case.now)
+            return _timed_out(case, status, case.now)
         case GaveUp(error):
             # The last status still shows whom the rank was waiting for.
             watched = case.earlier.get("missing") and case.earlier["ranks"].get("joined")
             shown = case.earlier if watched else DiagnosedStatus(message=plain(error["message"], 400))
-            return _timed_out(seen, shown, error["at"])
+            return _timed_out(case, shown, error["at"])
         case Suspect():
             return _of_suspect(seen, failure)
 
@@ -118,18 +125,20 @@ def _record(seen: Observation, reason: str, message: str, at: float, node: str |
     return {**record, **seen.whereabouts(node)} if node else record
 
 
-def _timed_out(seen: Observation, status: DiagnosedStatus, at: float) -> FirstFailure:
+def _timed_out(case: Case, status: DiagnosedStatus, at: float) -> FirstFailure:
     """Blames the rank that `status` shows as missing, not those that waited for it."""
-    record = _record(seen, RENDEZVOUS_TIMEOUT, status["message"], at)
+    record = _record(case.seen, RENDEZVOUS_TIMEOUT, status["message"], at)
     for group in status.get("missing", [])[:1]:
-        record["rank"] = next(numbers_in(group["ranks"]))
+        # Of ranks that were dealt out in an unknown order, the first need not be the first pod's.
+        if group["ranks"] and (group["podCount"] <= 1 or not case.present.shares):
+            record["rank"] = next(numbers_in(group["ranks"]))
         if pods := group.get("pods"):
             record = {**record, **pods[0]}
     return record
 
 
 def _of_suspect(seen: Observation, first: Suspect) -> FirstFailure:
-    reason = LOST_PEER if first.ended.is_victim else first.ended.cause.value
+    reason = LOST_PEER if first.is_victim else first.ended.cause.value
     record = _record(seen, reason, wording.suspect(seen, first), first.ended.at, first.node)
     if first.rank is not None:
         record["rank"] = first.rank

@@ -13,9 +13,17 @@ from rallypoint_contracts.status import (
 )
 from rallypoint_operator.diagnosis import records, wording
 from rallypoint_operator.diagnosis.case import Case
+from rallypoint_operator.diagnosis.causes import silent_while_running
 from rallypoint_operator.diagnosis.events import Event, new_events
 from rallypoint_operator.diagnosis.failures import better_informed
-from rallypoint_operator.diagnosis.findings import Dispersing, Progress, RefusedJoin, SplitByHook, Unjoined
+from rallypoint_operator.diagnosis.findings import (
+    AllJoined,
+    Dispersing,
+    Progress,
+    RefusedJoin,
+    SplitByHook,
+    Unjoined,
+)
 from rallypoint_operator.diagnosis.hooks import hook_use
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.progress import progress_of
@@ -87,7 +95,7 @@ def _open_case(seen: Observation, stored: DiagnosedStatus, now: float) -> Case:
 def _describe(case: Case, progress: Progress) -> DiagnosedStatus:
     seen, status = case.seen, records.of_progress(case, progress)
     world = status["ranks"]["expected"]
-    status["findings"] = findings = _preflight(case)
+    status["findings"] = findings = _findings(case, progress)
     status["waits"] = waits = [records.of_wait(seen, key, world) for key in awaited_keys(seen, world)]
     warned = isinstance(progress, Dispersing) and _has_warned(case.earlier, findings)
     if waits and not status.get("missing"):
@@ -110,10 +118,14 @@ def _has_warned(earlier: DiagnosedStatus, findings: list[FindingSummary]) -> boo
     return findings[:1] == earlier.get("findings", [])[:1]
 
 
-def _preflight(case: Case) -> list[FindingSummary]:
-    if case.seen.roster is None:
-        return case.earlier.get("findings") or []
-    return [records.of_preflight(case.seen, found) for found in case.seen.roster["findings"]]
+def _findings(case: Case, progress: Progress) -> list[FindingSummary]:
+    seen = case.seen
+    if seen.roster is None or (case.store_forgot and seen.has_no_news):
+        return [one for one in case.earlier.get("findings") or () if one["kind"] != records.SIDECAR_SILENT]
+    found = [records.of_preflight(seen, one) for one in seen.roster["findings"]]
+    # While ranks are awaited, it is among the causes.
+    silent = silent_while_running(seen) if isinstance(progress, AllJoined | Unjoined) else []
+    return [records.of_silent_sidecars(seen, silent), *found] if silent else found
 
 
 def _with_history(

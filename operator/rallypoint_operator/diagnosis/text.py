@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from rallypoint_contracts.ranges import rank_set
 
+EXCEPTION_LINE = re.compile(r"\b\w*(?:Error|Exception)\b: .*")
 TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 
 

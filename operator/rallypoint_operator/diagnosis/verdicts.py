@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from rallypoint_contracts.roster import MAX_ITEMS
 from rallypoint_operator.diagnosis.case import Case
 from rallypoint_operator.diagnosis.failures import first_to_fail
 from rallypoint_operator.diagnosis.findings import Failure, GaveUp, Overdue, RefusedJoin, SplitByHook
@@ -23,7 +24,17 @@ def _split_by_hook(case: Case) -> SplitByHook | None:
 
 def _overdue(case: Case) -> Overdue | None:
     limit, held_for = case.seen.rendezvous_timeout, case.held_for()
-    return Overdue() if not case.complete and limit and held_for and held_for >= limit else None
+    if case.complete or _seal_was_cut(case):
+        return None
+    return Overdue() if limit and held_for and held_for >= limit else None
+
+
+def _seal_was_cut(case: Case) -> bool:
+    """A 0.1.0 shard lets pending inits crowd the sealed one out of its list."""
+    roster = case.seen.roster
+    if roster is None or roster["first_sealed_at"] is None:
+        return False
+    return sum(join["sealed_at"] is None for join in roster["joins"]) == MAX_ITEMS
 
 
 def _gave_up(case: Case) -> GaveUp | None:

@@ -3,9 +3,16 @@
 import re
 from itertools import islice
 
-from rallypoint_contracts.ranges import numbers_in
-from rallypoint_contracts.roster import LongWait
-from rallypoint_operator.diagnosis.findings import AwaitedKey, GroupMember, KeyWriter, NodeLauncher, SomeRank
+from rallypoint_contracts.roster import LongWait, RankSet
+from rallypoint_contracts.sets import is_whole, ranks_in
+from rallypoint_operator.diagnosis.findings import (
+    AwaitedKey,
+    GroupMember,
+    KeyWriter,
+    NodeLauncher,
+    SomeRank,
+    UnlistedRank,
+)
 from rallypoint_operator.diagnosis.observation import Observation
 
 WAITS_LISTED = 5
@@ -35,5 +42,14 @@ def _writer(wait: LongWait, world: int) -> KeyWriter:
         return SomeRank([0]) if named[1] == "0" else GroupMember(named[1], "0")
     if named := _OF_A_LAUNCHER.search(key):
         return NodeLauncher(named[1])
-    # Any other key can only come from a rank that is not waiting for it.
-    return SomeRank(sorted(set(range(world)).difference(numbers_in(wait["ranks"]["ranges"]))))
+    return _not_waiting(wait["ranks"], world)
+
+
+def _not_waiting(waiting: RankSet, world: int) -> KeyWriter:
+    """Any other key can only come from a rank that is not waiting for it."""
+    listed = list(ranks_in(waiting))
+    known_below = world if is_whole(waiting) else max(listed, default=0)
+    others = sorted(set(range(min(known_below, world))).difference(listed))
+    return (
+        SomeRank(others) if is_whole(waiting) or len(others) == world - waiting["count"] else UnlistedRank()
+    )

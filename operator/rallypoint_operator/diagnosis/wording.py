@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from rallypoint_contracts import disputes
 from rallypoint_contracts.ranges import node_names
-from rallypoint_contracts.roster import Finding, LongWait, MembershipError
+from rallypoint_contracts.roster import Finding, LongWait, MembershipError, NodeSet
 from rallypoint_contracts.status import Cause, MissingGroup
 from rallypoint_operator.diagnosis.causes import PODS_LISTED
 from rallypoint_operator.diagnosis.findings import (
     Absentees,
+    Attendance,
     AwaitedName,
     Awaiting,
     Evidence,
@@ -20,8 +21,10 @@ from rallypoint_operator.diagnosis.findings import (
     HookUse,
     KeyWriter,
     NodeLauncher,
+    Silence,
     Suspect,
     Unjoined,
+    UnlistedRank,
 )
 from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import counted, plain, ranges, ranks_named
@@ -52,6 +55,7 @@ _USUAL_DETAILS = {
 _HOOK_USES = {
     HookUse.NOT_ASKED_FOR: ("NotUsed", "connect is Environment, so ranks cannot be told apart"),
     HookUse.UNREPORTED: ("Waiting", "the store has not reported yet"),
+    HookUse.FORGOTTEN: ("Waiting", "the store has no record of how the job started"),
     HookUse.NO_PYTHON_YET: ("Waiting", "no Python has started yet"),
     HookUse.NOWHERE: ("NotLoaded", "no {noun} has loaded the hook, so the job runs on PyTorch's own store"),
     HookUse.BYPASSED: ("NotLoaded", "the hook has stepped aside, so the job runs on PyTorch's own store"),
@@ -61,6 +65,10 @@ _HOOK_USES = {
     ),
     HookUse.PARTLY: ("PartlyLoaded", "the hook is not loaded in {who}"),
     HookUse.EVERYWHERE: ("Loaded", "the hook is loaded"),
+}
+_SILENCES = {
+    Silence.OF_SIDECAR: "its sidecar does not answer",
+    Silence.OF_STORE: "the store has not reported",
 }
 _SIGNAL_NAMES = {128 + number: number.name for number in signal.Signals}
 # How a shard of release 0.1.0, whose roster has no `claims`, names a node in a refusal.
@@ -77,7 +85,8 @@ def hook_use(seen: Observation, hook: HookFinding) -> str:
 
 def unjoined(seen: Observation, found: Unjoined) -> str:
     if found.hook:
-        return f"running; {hook_use(seen, found.hook)}"
+        problem = seen.store_problem if found.hook.holds is None else None
+        return f"running; {_store_not_ready(problem) if problem else hook_use(seen, found.hook)}"
     return "running; the program uses the store without a fixed world, so ranks are not counted"
 
 
@@ -99,7 +108,7 @@ def awaiting(seen: Observation, found: Awaiting) -> str:
 
 
 def waiting_for(group: MissingGroup) -> str:
-    return f"waiting for {ranks_named(group['ranks'])}: {group['message']}"
+    return f"waiting for {_ranks(group['ranks'], group['rankCount'])}: {group['message']}"
 
 
 def absentees(seen: Observation, group: Absentees, world: int) -> str:
@@ -107,6 +116,8 @@ def absentees(seen: Observation, group: Absentees, world: int) -> str:
         return f"the program asks for a world of {world}, but the job has only {counted(seen.ranks, 'rank')}"
     if group.provisional and group.cause is Cause.NO_POD:
         return "Kubernetes is still creating the job's pods"
+    if Silence.OF_STORE in group.nodes.values():
+        return f"{seen.introduce(group.nodes)} started, but {_SILENCES[Silence.OF_STORE]}"
     bound = "at least " if group.provisional and len(group.nodes) == PODS_LISTED else ""
     what = _happened(group.cause, _commonest_detail(group), len(group.nodes))
     return f"{bound}{seen.introduce(group.nodes)} {what}"
@@ -117,6 +128,8 @@ def suspect(seen: Observation, first: Suspect) -> str:
     who = where if first.rank is None else f"rank {first.rank} in {where}"
     if first.ended.cause is Cause.EXITED:
         return f"{who} exited while other ranks still needed it"
+    if first.sidecar_silent:
+        return f"{who} lost the store, since {_SILENCES[Silence.OF_SIDECAR]}"
     return f"{who} {_happened(first.ended.cause, _exit_detail(first.ended) or 'killed')}"
 
 
@@ -130,7 +143,11 @@ def refusal(seen: Observation, error: MembershipError) -> str:
 
 
 def preflight(seen: Observation, found: Finding) -> str:
-    return f"{seen.introduce(node_names(found['nodes']))}: {plain(found['detail'], 400)}"
+    return f"{_nodes(seen, found['nodes'])}: {plain(found['detail'], 400)}"
+
+
+def silent_sidecars(seen: Observation, nodes: Sequence[str]) -> str:
+    return f"{seen.introduce(nodes)}: {_SILENCES[Silence.OF_SIDECAR]}, so its ranks cannot use the store"
 
 
 def with_warning(message: str, warning: str) -> str:
@@ -142,16 +159,22 @@ def key_writer(seen: Observation, writer: KeyWriter, world: int) -> str:
         return plain(f"member {writer.member} of process group {writer.group}")
     if isinstance(writer, NodeLauncher):
         return plain(f"the launcher of node rank {writer.node_rank}")
+    if isinstance(writer, UnlistedRank):
+        return "a rank that is not waiting"
     if len(writer.ranks) != 1:
         return f"one of {ranks_named(ranges(writer.ranks))}" if writer.ranks else "a process outside the job"
-    rank = writer.ranks[0]
-    nodes = [node for node, ranks in seen.places().items() if rank in ranks and world == seen.ranks]
+    return _rank_and_place(seen, writer.ranks[0], world)
+
+
+def _rank_and_place(seen: Observation, rank: int, world: int) -> str:
+    places = seen.declared_places if world == seen.ranks and seen.keeps_declared_order else {}
+    nodes = [node for node, ranks in places.items() if rank in ranks]
     return f"rank {rank} in {seen.introduce(nodes)}" if nodes else f"rank {rank}"
 
 
 def long_wait(seen: Observation, wait: LongWait, key: str, writer: str) -> str:
     ranks = wait["ranks"]["ranges"]
-    waiting = ranks_named(ranks) if ranks else seen.introduce(node_names(wait["nodes"]))
+    waiting = ranks_named(ranks) if ranks else _nodes(seen, wait["nodes"])
     verb = "waits" if (wait["ranks"]["count"] or wait["nodes"]["count"]) == 1 else "wait"
     return f"{waiting} {verb} for key {key}, which {writer} should write"
 
@@ -160,29 +183,47 @@ def _store_not_ready(problem: str) -> str:
     return f"the store is not ready ({plain(problem)})"
 
 
+def _nodes(seen: Observation, written: NodeSet) -> str:
+    return seen.introduce(node_names(written), written["count"])
+
+
+def _ranks(written: str, count: int) -> str:
+    return ranks_named(written) if written else counted(count, "rank")
+
+
 def _whom_and_why(seen: Observation, found: Awaiting) -> str:
-    launch = seen.held_launch
-    if not found.present.missing and launch and launch["joined"] >= launch["expected"]:
-        return (
-            f"the launchers are waiting, but none hosts the store on port {launch['port']}: "
-            "check --rdzv-endpoint and is_host, or --node-rank"
-        )
-    if not found.present.missing:
+    present = found.present
+    if not (present.missing or present.untraced):
+        return _nobody_missing(seen)
+    opening = f"waiting for {_ranks(present.missing, present.expected - present.joined)}"
+    causes = _causes(seen, found.groups, present)
+    if present.untraced:
+        rest = counted(present.untraced, "more rank") if causes else "them"
+        causes.append(f"the store's roster is cut short, and does not show the {seen.noun}s of {rest}")
+    return f"{opening}: {'; '.join(causes)}" if causes else opening
+
+
+def _nobody_missing(seen: Observation) -> str:
+    if seen.held_join or not seen.held_launch:
+        return "no rank is missing, but init is not complete"
+    if seen.held_launch["expected"] > seen.nodes:
         return "waiting for more torchrun launchers than the job has nodes: check --nnodes"
-    opening = f"waiting for {ranks_named(found.present.missing)}"
-    return f"{opening}: {_causes(seen, found.groups, found.present.expected)}" if found.groups else opening
+    return (
+        f"the launchers are waiting, but none hosts the store on port {seen.held_launch['port']}: "
+        "check --rdzv-endpoint and is_host, or --node-rank"
+    )
 
 
-def _causes(seen: Observation, groups: Sequence[Absentees], world: int) -> str:
-    if len(groups) == 1:
-        return absentees(seen, groups[0], world)
+def _causes(seen: Observation, groups: Sequence[Absentees], present: Attendance) -> list[str]:
+    if len(groups) == 1 and not present.untraced:
+        return [absentees(seen, groups[0], present.expected)]
     parts = [
-        f"{absentees(seen, group, world)} [{ranks_named(ranges(group.ranks))}]"
+        f"{absentees(seen, group, present.expected)} [{_ranks(ranges(group.ranks), group.rank_count)}]"
         for group in groups[:GROUPS_IN_MESSAGE]
     ]
-    if others := sum(len(group.ranks) for group in groups[GROUPS_IN_MESSAGE:]):
+    if others := sum(group.rank_count for group in groups[GROUPS_IN_MESSAGE:]):
         parts.append(f"{counted(others, 'more rank')} for other reasons")
-    return "; ".join(parts)
+    return parts
 
 
 def _happened(cause: Cause, detail: str, count: int = 1) -> str:
@@ -200,6 +241,8 @@ def _detail(evidence: Evidence) -> str:
         return evidence
     if isinstance(evidence, AwaitedName):
         return "the store's address does not resolve"
+    if isinstance(evidence, Silence):
+        return _SILENCES[evidence]
     if isinstance(evidence, Exit):
         return _exit_detail(evidence)
     return f"rank {evidence['rank']}: {evidence['detail'] or 'killed'}"
