@@ -12,7 +12,7 @@ RUN python -m venv /opt/rallypoint \
  && /opt/rallypoint/bin/pip check
 
 FROM dependencies AS package
-RUN /opt/rallypoint/bin/pip install --no-cache-dir hatchling
+RUN /opt/rallypoint/bin/pip install --no-cache-dir hatchling==1.33.0
 COPY . /source
 RUN /opt/rallypoint/bin/pip install --no-cache-dir --no-deps --no-build-isolation --no-warn-script-location \
       --ignore-installed --root /package /source

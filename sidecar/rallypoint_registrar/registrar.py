@@ -79,6 +79,9 @@ class Registrar:
         return self._census.as_roster(self._generation, self._spaces.groups.values())
 
     def _apply_entry(self, sender: str, events: list[JournalEvent]) -> None:
+        if problem := _version_problem(events):
+            self._spaces.verdicts[sender].append(Dismiss(f"the registrar refuses: {problem}"))
+            return
         if events and isinstance(events[0], journal.Up):
             self._start(sender, events[0])
         sidecar = self._sidecars.get(sender)
@@ -152,8 +155,6 @@ class Registrar:
                 self._census.learn(node, kind, detail, at)
             case journal.Waiting(waits):
                 self._census.waits[sidecar.node] = waits
-            case journal.Speaks(version) if problem := wire.version_problem("this sidecar", version):
-                self._dismiss(sidecar, self._census.now, f"the registrar refuses: {problem}")
             case journal.Down(at):
                 self._stop(sidecar, at)
 
@@ -235,6 +236,11 @@ class Registrar:
         ticket.group.hosts.pop(ticket, None)
         if ticket.init is not None and ticket.init.present.get(ticket.rank) is ticket:
             del ticket.init.present[ticket.rank]
+
+
+def _version_problem(events: list[JournalEvent]) -> str | None:
+    versions = [event.version for event in events if isinstance(event, journal.Speaks)]
+    return wire.version_problem("this sidecar", versions[0]) if versions else None
 
 
 def _known(sidecar: Sidecar, numbers: list[int]) -> list[Ticket]:

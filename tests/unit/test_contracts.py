@@ -52,8 +52,9 @@ def test_no_entry_stops_the_registrar(events):
     assert told["s"] == [journal.Grant("s.1", [7])]
 
 
-def test_a_sidecar_of_a_later_version_is_dismissed_with_both_versions():
-    entry, _ = read(["s", UP, ["speaks", wire.VERSION + 1], JOIN])
+@pytest.mark.parametrize("up", [UP, ["up", {"in": "another form"}]])
+def test_a_sidecar_of_a_later_version_is_dismissed_with_both_versions(up):
+    entry, _ = read(["s", up, ["speaks", wire.VERSION + 1], JOIN])
     [verdict] = Registrar(0).apply([entry])["s"]
     assert isinstance(verdict, journal.Dismiss)
     assert f"version {wire.VERSION + 1}, and its reader only version {wire.VERSION}" in verdict.message

@@ -111,3 +111,9 @@ def test_outlasts_more_5xx_answers_than_kopf_would_by_itself(server, start):
     wait_for(operator, lambda: time.monotonic() > until, "the end of the outage")
     server.intercept = lambda *_: None
     assert_serves(server, operator, "after")
+
+
+@pytest.mark.full
+def test_a_watch_that_stays_forbidden_ends_it_rather_than_leave_it_blind(server, start):
+    server.intercept = lambda method, kind: 403 if kind == "Pod" else None
+    assert start().wait(120) == 1

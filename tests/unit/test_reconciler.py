@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 from contextlib import AsyncExitStack
 
@@ -23,7 +24,7 @@ from rallypoint_operator.diagnosis.text import timestamp
 from rallypoint_operator.injection.placement import LEADER_WORKER_SET, place
 from support.admissions import indexed_pod, owned_pod
 from support.api_server import ApiServer
-from support.processes import free_port
+from support.processes import free_port, wait_until
 from support.specs import document
 
 
@@ -248,6 +249,18 @@ def test_an_event_that_fails_holds_nothing_up_and_is_posted_later(bench, code):
     bench.server.intercept = lambda *_: None
     bench.settle()
     assert [event["reason"] for event in bench.server.all("Event")] == ["Suspended"]
+
+
+def test_an_event_that_hangs_holds_nothing_up(bench):
+    job, let_go = OwnJob(bench.server), threading.Event()
+    bench.settle()
+    bench.server.intercept = lambda method, kind: kind == "Event" and not let_go.wait(20) and 504
+    job.suspend()
+    bench.settle()
+    assert job.status()["phase"] == "Suspended"
+    assert not [request for request in bench.server.requests if request[1] == "Event"]
+    let_go.set()
+    wait_until(lambda: bench.server.all("Event"), "the Event")
 
 
 def test_a_refused_status_is_told_in_an_event(bench):

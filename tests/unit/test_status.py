@@ -191,3 +191,20 @@ def test_users_text_is_neither_markup_nor_an_escape():
         console.print(overview([{**JOB, "message": text, "missing": [group], "waits": [wait]}]))
     assert captured.get().count("[bold]x[/nope]:smile:\\x1b[2J") == 3
     assert "\x1b[2J" not in captured.get()
+
+
+def test_a_spoilt_record_hides_no_other_group(api):
+    owners = [Owner(*LEADER_WORKER_SET, "serve", "uid", group) for group in range(2)]
+    records = [record_body(owner, "default", {"phase": "Running"}) for owner in owners]
+    records[1]["data"]["status.json"] = "[1"
+    api.answers = [(200, {"kind": "ConfigMapList", "items": records})]
+    healthy, spoilt = status("lws/serve").stdout.split("group 1")
+    assert "Running" in healthy
+    assert "is unreadable" in spoilt
+
+
+def test_a_first_failure_that_the_message_tells_is_not_told_twice():
+    failure = {"attempt": 0, "time": "then", "reason": "Crashed", "message": "rank 2 crashed"}
+    console = Console(record=True, width=200)
+    console.print(overview([JOB | {"message": "rank 2 crashed (after 1 restart)", "firstFailure": failure}]))
+    assert console.export_text().count("rank 2 crashed") == 1

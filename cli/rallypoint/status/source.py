@@ -5,7 +5,7 @@ import os
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Self, cast
 from urllib.parse import quote
 
 from kubernetes.aio import client, config
@@ -16,7 +16,7 @@ from rallypoint_contracts import wire
 from rallypoint_contracts.status import InjectedStatus
 from rallypoint_operator import names
 from rallypoint_operator.control.api import REQUEST_ERRORS, RESOURCES, Api, ApiError, NotKubernetes
-from rallypoint_operator.control.login import BAD_KUBECONFIG, Login
+from rallypoint_operator.control.login import BAD_KUBECONFIG, Login, use_kubeconfig
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.injection.record import SELECTOR, recorded_owner, recorded_status
 
@@ -118,7 +118,7 @@ class Source:
         if records.get("kind") != "ConfigMapList":
             raise self._not_kubernetes()
         found = [
-            (owner.kind, owner.name, recorded_status(record))
+            (owner.kind, owner.name, _shown_status(record, owner.group))
             for record in records["items"]
             if (owner := recorded_owner(record)) and Target(owner.kind.lower(), owner.name) == target
         ]
@@ -147,6 +147,14 @@ class Source:
         return (UnreachableError if passing else SetupError)(f"{self._host}: {plain(str(error), 500)}")
 
 
+def _shown_status(record: names.Json, group: int | None) -> InjectedStatus:
+    """The operator is about to rewrite one that was spoilt, so that ends no watch."""
+    try:
+        return recorded_status(record)
+    except wire.Unreadable as error:
+        return {"message": str(error)} if group is None else {"message": str(error), "group": group}
+
+
 async def _configure(settings: client.Configuration, kubeconfig: str | None, context: str | None) -> str:
     """Fills in the server and the credentials, and returns the default namespace."""
     chosen = kubeconfig or os.environ.get("KUBECONFIG")
@@ -155,20 +163,6 @@ async def _configure(settings: client.Configuration, kubeconfig: str | None, con
         if not (chosen or context or os.path.exists(paths)) and _OWN_NAMESPACE.exists():
             config.load_incluster_config(settings)
             return _OWN_NAMESPACE.read_text()
-        loader = _loader(paths, context)
-        await loader.load_and_set(settings)
-        return str(loader.current_context["context"].get("namespace") or "default")
+        return await use_kubeconfig(settings, paths, context)
     except BAD_KUBECONFIG as error:
         raise SetupError(f"cannot use the kubeconfig {paths}: {plain(str(error))}") from error
-
-
-def _loader(paths: str, context: str | None) -> Any:
-    """As kubectl does and the client does not, skips empty files and takes the first current-context."""
-    used = [path for path in paths.split(os.pathsep) if not os.path.isfile(path) or os.path.getsize(path)]
-    merger = config.kube_config.KubeConfigMerger(os.pathsep.join(used))
-    if merger.config is None:
-        raise SetupError(f"no kubeconfig at {paths}")
-    contexts = [context, *(file.get("current-context") for file in merger.config_files.values())]
-    return config.kube_config.KubeConfigLoader(
-        merger.config, active_context=next(filter(None, contexts), None), config_base_path=None
-    )

@@ -84,7 +84,7 @@ def _summary(job: ShownJob) -> Iterator[tuple[str, object]]:
     yield "Message", job.get("message", _NO_STATUS)
     if failure := job.get("firstFailure"):
         when = f"attempt {failure['attempt']}, {failure['time']}"
-        repeated = failure["message"] == job.get("message")
+        repeated = failure["message"] in job.get("message", "")
         words = failure["reason"] if repeated else f"{failure['reason']}: {failure['message']}"
         yield "First failure", _text(f"{words} ({when})", "red")
     for condition in job.get("conditions", ()):

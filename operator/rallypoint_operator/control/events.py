@@ -1,5 +1,6 @@
 """Posts a gang's Kubernetes Events, each once. One that fails is tried again, and holds nothing up."""
 
+import asyncio
 import logging
 import math
 import time
@@ -11,6 +12,7 @@ from rallypoint_operator.diagnosis.text import epoch, timestamp
 from rallypoint_operator.names import Gang, Json
 
 MAX_MESSAGE = 1024  # the API server's
+PATIENCE_SECONDS = 1.0
 FIRST_RETRY_SECONDS = 1.0
 MAX_RETRY_SECONDS = 120.0
 # The API server would have dropped it by then.
@@ -25,10 +27,13 @@ class Events:
         self._known: set[str] = set()
         self._unposted: list[Json] = []
         self._backoff = self._retry_at = 0.0
+        self._posting: asyncio.Task[None] | None = None
 
     @property
     def delay(self) -> float:
         """Seconds until `flush` has something to do."""
+        if self._posting and not self._posting.done():
+            return FIRST_RETRY_SECONDS
         return self._retry_at - time.monotonic() if self._unposted else math.inf
 
     def add(self, gang: Gang, attempt: int, event: Event) -> None:
@@ -56,9 +61,13 @@ class Events:
         self._unposted.append(body)
 
     async def flush(self) -> None:
+        """Waits only briefly. A slow API server gets the rest in the background."""
+        if self.delay <= 0:
+            self._posting = asyncio.create_task(self._post_all())
+            await asyncio.wait([self._posting], timeout=PATIENCE_SECONDS)
+
+    async def _post_all(self) -> None:
         """Stops at the first failure. That Event goes to the back, so it cannot keep the others out."""
-        if self.delay > 0:
-            return
         while self._unposted:
             body = self._unposted.pop(0)
             if time.time() - epoch(body["firstTimestamp"]) < KEPT_SECONDS and not await self._post(body):

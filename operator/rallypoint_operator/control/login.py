@@ -3,12 +3,16 @@
 import asyncio
 import logging
 import math
+import os
 import time
 from collections.abc import Awaitable, Callable
-from typing import Self
+from typing import Any, Self
 
+import kubernetes.client
 import yaml
 from kubernetes.aio import client, config
+from kubernetes.client.rest import should_bypass_proxies
+from kubernetes.config import kube_config
 
 from rallypoint_common.errors import SetupError
 from rallypoint_operator.diagnosis.text import plain
@@ -18,7 +22,8 @@ RENEW_SECONDS = 3
 _LOAD_SECONDS = 120
 # The client does not check a kubeconfig's shape before it reads it.
 BAD_KUBECONFIG = (
-    config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError, KeyError,
+    config.ConfigException, kube_config.ConfigException, yaml.YAMLError,
+    OSError, ValueError, TypeError, AttributeError, KeyError,
 )  # fmt: skip
 
 Configure = Callable[[client.Configuration], Awaitable[object]]
@@ -58,7 +63,8 @@ class Login:
                 await refused.close()
 
     async def _connect(self) -> client.ApiClient:
-        configuration = client.Configuration()
+        # aiohttp would otherwise send a netrc's password in place of the token.
+        configuration = client.Configuration(client_session_kwargs={"trust_env": False})
         try:
             await asyncio.wait_for(self._configure(configuration), _LOAD_SECONDS)
             if token := configuration.api_key.get("BearerToken"):
@@ -74,11 +80,42 @@ def _has_credentials(one: client.ApiClient) -> bool:
     return bool(one.configuration.api_key or one.configuration.cert_file)
 
 
+async def use_kubeconfig(
+    configuration: client.Configuration, paths: str, context: str | None = None, save: bool = False
+) -> str:
+    """Returns the context's namespace. Raises one of BAD_KUBECONFIG, or SetupError.
+
+    The package's blocking loader reads it, since its asyncio one fails on OIDC tokens and on many plug-ins.
+    With `save`, a refreshed OIDC token is written back, so that the next renewal can use its refresh token.
+    """
+    loader, read = _loader(paths, context, save), kubernetes.client.Configuration()
+    await asyncio.to_thread(loader.load_and_set, read)
+    for name in "host", "api_key", "ssl_ca_cert", "cert_file", "key_file", "verify_ssl", "tls_server_name":
+        setattr(configuration, name, getattr(read, name))
+    configuration.proxy = None if should_bypass_proxies(read.host, read.no_proxy or "") else read.proxy
+    return str(loader.current_context["context"].get("namespace") or "default")
+
+
+def _loader(paths: str, context: str | None, save: bool) -> Any:
+    """As kubectl does and the client does not, skips empty files and takes the first current-context."""
+    used = [path for path in paths.split(os.pathsep) if not os.path.isfile(path) or os.path.getsize(path)]
+    merger = kube_config.KubeConfigMerger(os.pathsep.join(used))
+    if merger.config is None:
+        raise SetupError(f"no kubeconfig at {paths}")
+    contexts = [context, *(file.get("current-context") for file in merger.config_files.values())]
+    return kube_config.KubeConfigLoader(
+        merger.config,
+        active_context=next(filter(None, contexts), None),
+        config_base_path=None,
+        config_persister=merger.save_changes if save else None,
+    )
+
+
 def operator_login(kubeconfig: str | None) -> Login:
     async def configure(configuration: client.Configuration) -> None:
         try:
             if kubeconfig:
-                await config.load_kube_config(kubeconfig, client_configuration=configuration)
+                await use_kubeconfig(configuration, kubeconfig, save=True)
             else:
                 config.load_incluster_config(configuration)
         except BAD_KUBECONFIG as error:

@@ -6,13 +6,15 @@ There are no kopf change handlers, timers or daemons, so kopf writes nothing and
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import kopf
 
+from rallypoint_common.errors import SetupError
 from rallypoint_operator.control.api import RESOURCES
 from rallypoint_operator.control.login import Login
+from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.names import Json
 
 logger = logging.getLogger(__name__)
@@ -46,7 +48,7 @@ class Watches:
         kopf.on.event(*selector, id=f"{kind}-{self._count}", registry=self.registry)(handle)
 
     async def run(self, namespace: str | None) -> None:
-        """Returns when a watch has ended in an error, which ends all of kopf."""
+        """Returns when a watch has ended in an error, which ends all of kopf. Raises SetupError."""
         not_kopfs = asyncio.all_tasks()
         try:
             tasks = await kopf.spawn_tasks(
@@ -60,7 +62,10 @@ class Watches:
             self._take_signals()
             await kopf.run_tasks(tasks, ignored=not_kopfs)
         except Exception as error:  # kopf keeps the classes of its errors private
-            logger.warning("the watches start again after %r", error.__cause__ or error)
+            cause = error.__cause__ or error
+            if getattr(cause, "status", None) == 403:  # kopf has tried for a minute
+                raise SetupError(f"a watch is forbidden: {plain(str(cause))}") from None
+            logger.warning("the watches start again after %r", cause)
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
@@ -76,19 +81,11 @@ class _NoDiffBase(kopf.DiffBaseStorage):
         return None
 
 
-class _EndlessBackoffs:
-    """When a request has used up its backoffs, kopf gives up altogether."""
-
-    def __iter__(self) -> Iterator[float]:
-        return itertools.chain((1, 1, 2, 3, 5, 8), itertools.repeat(15))
-
-
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.scanning.disabled = True  # needs no right to watch namespaces and CRDs
     settings.persistence.diffbase_storage = _NoDiffBase()
-    settings.networking.error_backoffs = _EndlessBackoffs()
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     settings.watching.connect_timeout = 30
