@@ -8,3 +8,4 @@ class ShardStatus(TypedDict):
     backlog: int  # what the kernel granted
     attempt: int | None  # the generation that it serves, once a sidecar has begun one
     lost: bool  # a request has needed data that is gone
+    data_lost: NotRequired[bool]  # the generation's data is gone, whether or not anyone has needed it

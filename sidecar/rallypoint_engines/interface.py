@@ -4,7 +4,7 @@ Key spaces take callbacks, not coroutines, because a task per request would doub
 A callback runs exactly once, possibly before the call returns, with the result or a `RequestError`.
 """
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Protocol, TypeAlias, TypeVar
 
 from rallypoint_common.errors import RequestError
@@ -40,8 +40,8 @@ class KeySpace(Protocol):
     """One TCPStore's worth of keys, with the semantics of PyTorch's libuv server."""
 
     @property
-    def known(self) -> Mapping[bytes, bytes]:
-        """A live view of the values that can be served at once. It says nothing of other keys."""
+    def known(self) -> Callable[[bytes], bytes | None]:
+        """Gives a key's value if that can be served at once. None says nothing of the key."""
 
     def lane(self, key: bytes) -> int:
         """Calls on keys of one lane take effect in the order they were made. NO_LANE orders nothing."""
@@ -84,6 +84,10 @@ class Engine(Protocol):
     @property
     def unready(self) -> str | None:
         """Why requests cannot be served right now, or None if they can."""
+
+    @property
+    def hindrance(self) -> str | None:
+        """The part of `unready` that matters to clients: a shard never reached, or one they missed."""
 
     def space(self, name: str) -> KeySpace: ...
 

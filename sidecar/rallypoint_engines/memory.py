@@ -11,10 +11,15 @@ from rallypoint_engines.interface import BYTES_PER_GET, Cancel, Done, Waiter, no
 class MemorySpace:
     def __init__(self) -> None:
         self._values: dict[bytes, bytes] = {}
-        self.known = self._values
+        self._appended: dict[bytes, bytearray] = {}  # joined to the value when that is next read
         self._queues: dict[bytes, deque[bytes]] = {}
         # For each key, oldest first, its waiters and the keys that each still lacks.
         self._waiters: dict[bytes, dict[Waiter, set[bytes]]] = {}
+
+    def known(self, key: bytes) -> bytes | None:
+        if key in self._appended:
+            self._values[key] += self._appended.pop(key)
+        return self._values.get(key)
 
     def lane(self, key: bytes) -> int:
         return 0
@@ -24,7 +29,10 @@ class MemorySpace:
         done(None)
 
     def append(self, key: bytes, value: bytes, done: Done[object]) -> None:
-        self.set(key, self._values.get(key, b"") + value, done)
+        self._values.setdefault(key, b"")
+        self._appended.setdefault(key, bytearray()).extend(value)
+        self._wake(key)
+        done(None)
 
     def push(self, key: bytes, value: bytes, done: Done[object]) -> None:
         self._queues.setdefault(key, deque()).append(value)
@@ -41,13 +49,14 @@ class MemorySpace:
             done(total)
 
     def compare_set(self, key: bytes, expected: bytes, desired: bytes, done: Done[bytes]) -> None:
-        if self._values.get(key, b"") == expected:
+        if (self.known(key) or b"") == expected:
             self._store(key, desired)
             done(desired)
         else:
             done(self._values.get(key, expected))
 
     def delete(self, key: bytes, done: Done[int]) -> None:
+        self._appended.pop(key, None)
         done(int(self._values.pop(key, None) is not None))
 
     def pop(self, key: bytes, done: Done[tuple[int, bytes]]) -> None:
@@ -65,7 +74,7 @@ class MemorySpace:
     def get(self, keys: Sequence[bytes], done: Done[Sequence[bytes]]) -> None:
         values, size = [], 0
         for key in keys:
-            values.append(self._values.get(key, b""))
+            values.append(self.known(key) or b"")
             size += len(values[-1])
             if size >= BYTES_PER_GET:
                 break
@@ -98,10 +107,12 @@ class MemorySpace:
 
     def _store(self, key: bytes, value: bytes) -> None:
         self._values[key] = value
+        self._appended.pop(key, None)
         self._wake(key)
 
     def _increment(self, key: bytes, delta: int) -> int | None:
-        total = counters.parse(self._values.get(key, b"0"))
+        value = self.known(key)
+        total = 0 if value is None else counters.parse(value)
         if total is not None:
             total = counters.wrap(total + delta)
             self._values[key] = b"%d" % total
@@ -145,7 +156,7 @@ class MemorySpace:
 
 
 class MemoryEngine:
-    unready = None
+    unready = hindrance = None
 
     def __init__(self) -> None:
         self._spaces: defaultdict[str, MemorySpace] = defaultdict(MemorySpace)

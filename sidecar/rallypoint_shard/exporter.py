@@ -26,7 +26,7 @@ def parse_info(text: bytes) -> dict[str, str]:
 
 
 def host_metrics(up: bool, backlog: int, overflows: int, lost: bool) -> Iterator[Metric]:
-    yield GaugeMetricFamily(PREFIX + "up", "Whether Valkey answers.", up)
+    yield GaugeMetricFamily(PREFIX + "up", "Whether Valkey answers and can write its log.", up)
     yield GaugeMetricFamily(PREFIX + "listen_backlog", "The listen queue that the kernel granted.", backlog)
     yield CounterMetricFamily(
         PREFIX + "listen_overflows", "Connections that found the queue full.", overflows

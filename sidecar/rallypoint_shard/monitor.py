@@ -15,7 +15,7 @@ from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.engine import ShardedEngine
 from rallypoint_engines.valkey.generation import GenerationRecord, UnreadableFormat, read_generation
 from rallypoint_engines.valkey.link import LinkSettings
-from rallypoint_engines.valkey.resp import RespConnection
+from rallypoint_engines.valkey.resp import RespConnection, ShardRefused
 from rallypoint_registrar.service import RegistrarService
 from rallypoint_shard import exporter
 from rallypoint_shard.valkey import ShardSettings
@@ -58,7 +58,7 @@ class Monitor:
         )
         connection.closed.add_done_callback(lambda _: self._changed.set())
         try:
-            connection.subscribe(layout.NOTICE_CHANNEL)
+            connection.subscribe(layout.NOTICE_CHANNEL, layout.MUTABLE_CHANNEL)
             while True:
                 self._changed.clear()
                 before = self._generation
@@ -100,6 +100,7 @@ class Monitor:
             "backlog": self._backlog,
             "attempt": self._generation.number,
             "lost": self._generation.needed,
+            "data_lost": self._generation.lost,
         }
 
     async def unready(self) -> str | None:
@@ -108,6 +109,8 @@ class Monitor:
         try:
             async with asyncio.timeout(_ANSWER_TIMEOUT):
                 await self._connection.call(b"PING")
+        except ShardRefused as error:  # Valkey refuses even this while it cannot write its log
+            return f"valkey-server refuses requests, with its data in {self._settings.folder}: {error}"
         except OSError as error:
             return f"valkey-server does not answer: {error or 'timed out'}"
         return None
@@ -118,9 +121,10 @@ class Monitor:
                 from_valkey = await self._valkey_metrics(self._connection) if self._connection else []
         except OSError:
             from_valkey = []
+        up = bool(from_valkey) and await self.unready() is None
         overflows = exporter.listen_overflows() - self._overflows_at_start
         lost = self._generation.lost
-        own = exporter.host_metrics(bool(from_valkey), self._backlog, overflows, lost)
+        own = exporter.host_metrics(up, self._backlog, overflows, lost)
         return [*own, *exporter.registrar_metrics(self._registrar_activity), *from_valkey]
 
     async def _valkey_metrics(self, connection: RespConnection) -> list[Metric]:

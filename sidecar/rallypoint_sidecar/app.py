@@ -19,8 +19,8 @@ from rallypoint_engines.memory import MemoryEngine
 from rallypoint_engines.valkey.engine import ShardedEngine
 from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_registrar.service import RegistrarService
-from rallypoint_sidecar.following import next_generation
-from rallypoint_sidecar.gateway.service import open_gateway
+from rallypoint_sidecar.following import Succession
+from rallypoint_sidecar.gateway.service import Gateway, open_gateway
 from rallypoint_sidecar.tcpstore.server import DEFAULT_SPACE, StoreServer
 
 if TYPE_CHECKING:
@@ -54,25 +54,31 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
         stack.push_async_callback(engine.close)
         await server.listen(settings.listen, DEFAULT_SPACE)
         duties: list[Awaitable[int | None]] = [asyncio.Future()]
+        gateway = None
         if settings.hook_dir:
-            await stack.enter_async_context(
+            gateway = await stack.enter_async_context(
                 open_gateway(engine, server, settings.hook_dir, settings.node, settings.links.outage_timeout)
             )
             if not settings.shards:
                 registrar = RegistrarService(engine, settings.links.generation, activity)
                 documents["/roster"] = registrar.roster
                 duties.append(asyncio.create_task(registrar.run()))
+        if settings.follow_attempts and isinstance(engine, ShardedEngine):
+            succession = Succession(engine, server, settings.links.generation)
+            duties.append(asyncio.create_task(succession.next_generation()))
+            if gateway:
+                gateway.postponed = succession.pending
         stack.push_async_callback(server.drain)
         where = f"{len(settings.shards)} shard(s)" if settings.shards else "memory"
         log.info("serving the TCPStore protocol on %s, from %s", settings.listen, where)
         if http_listener:
-            await _serve_http(stack, http_listener, engine, activity, len(settings.shards), documents)
+            await _serve_http(
+                stack, http_listener, engine, gateway, activity, len(settings.shards), documents
+            )
         # What start-up allocated stays for good, so the collector need not walk it again.
         gc.freeze()
         if isinstance(engine, ShardedEngine):
             duties.append(engine.run())
-            if settings.follow_attempts:
-                duties.append(next_generation(engine, settings.shards, settings.links, activity))
         return await first_to_end(*duties)
 
 
@@ -80,6 +86,7 @@ async def _serve_http(
     stack: AsyncExitStack,
     listener: socket.socket,
     engine: Engine,
+    gateway: Gateway | None,
     activity: Activity,
     shards: int,
     documents: dict[str, Callable[[], object]],
@@ -90,7 +97,8 @@ async def _serve_http(
     from rallypoint_sidecar.metrics import sidecar_metrics
 
     async def unready() -> str | None:
-        return engine.unready
+        # Ranks train on without the store, and Kueue evicts a workload whose pods are not ready.
+        return engine.unready if gateway and gateway.tickets.held else engine.hindrance
 
     async def metrics() -> "Iterable[Metric]":
         return sidecar_metrics(activity, shards)

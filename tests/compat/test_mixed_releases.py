@@ -26,7 +26,7 @@ def start_shards(services, options):
 
 
 def reconnected(sidecar):
-    return sidecar.metric("sidecar_shard_reconnects_total") >= 2 and sidecar.is_ready()
+    return sidecar.metric("sidecar_shard_reconnects_total") >= 2 and sidecar.is_linked()
 
 
 def play(story, shards):

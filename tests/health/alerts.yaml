@@ -60,6 +60,20 @@ tests:
               runbook: docs/troubleshooting.md#rallypointsharddown
   - interval: 1m
     input_series:
+      - {series: 'rallypoint_shard_data_lost{namespace="ml", rallypoint_dev_job="sick", pod="0"}', values: 0x6}
+      - {series: 'rallypoint_shard_data_lost{namespace="ml", rallypoint_dev_job="sick", pod="1"}', values: 0 1x5}
+      - {series: 'rallypoint_shard_data_lost{namespace="ml", rallypoint_dev_job="restarted", pod="0"}', values: 0 0 1 0x3}
+    alert_rule_test:
+      - {alertname: RallypointShardDataLost, eval_time: 2m}
+      - alertname: RallypointShardDataLost
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {namespace: ml, rallypoint_dev_job: sick, severity: warning}
+            exp_annotations:
+              summary: A shard of ml/sick has lost its data.
+              runbook: docs/troubleshooting.md#rallypointsharddatalost
+  - interval: 1m
+    input_series:
       - {series: 'rallypoint_sidecar_requests_total{namespace="ml", rallypoint_dev_job="sick", op="wait"}', values: 0+100x12}
       - {series: 'rallypoint_sidecar_errors_total{namespace="ml", rallypoint_dev_job="sick", kind="store"}', values: 0+25x12}
       - {series: 'rallypoint_sidecar_errors_total{namespace="ml", rallypoint_dev_job="sick", kind="network"}', values: 0x12}

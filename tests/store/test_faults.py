@@ -74,7 +74,7 @@ def make_trouble(choose, shards, proxies, sidecars, rounds):
         victim.kill()
         victim.start().ready()
         for sidecar in sidecars:
-            sidecar.ready()
+            sidecar.linked()
         slow.delay = 0
 
 

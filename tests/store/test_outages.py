@@ -19,13 +19,7 @@ DUMP_SIGNAL = b"/exception_dump"
 def cut_off(proxy, sidecar):
     proxy.refusing = True
     proxy.cut()
-    wait_until(lambda: not sidecar.is_ready(), "the sidecar to notice")
-
-
-def wipe(shard):
-    shard.kill()
-    shutil.rmtree(shard.data)
-    shard.start().ready()
+    wait_until(lambda: not sidecar.is_linked(), "the sidecar to notice")
 
 
 def test_a_sidecar_started_before_its_shard_waits_for_it(services, connect, key):
@@ -221,14 +215,16 @@ def test_a_shard_that_came_back_empty_fails_only_the_requests_that_need_it(servi
     assert not nccl.check(DUMP_SIGNAL)
     nccl.add(key(1, 2), 1)
     assert zlib.crc32(DUMP_SIGNAL) % 2 == 1
-    wipe(shards[1])
+    shards[1].wipe()
     wait_until(lambda: "has lost the data" in sidecar.log())
     assert client.get(kept) == b"v"
     assert not nccl.check(DUMP_SIGNAL)
-    assert '"lost": false' in http_get(shards[1].metrics_port, "/status")[1]
+    wait_until(lambda: '"lost": false, "data_lost": true' in http_get(shards[1].metrics_port, "/status")[1])
+    assert sidecar.is_ready()
     assert client.send(wire.CHECK, [gone]).is_closed()
     assert sidecar.metric("sidecar_errors_total", kind="backend") == 1
     wait_until(lambda: '"lost": true' in http_get(shards[1].metrics_port, "/status")[1])
+    assert not sidecar.is_ready()
 
 
 def test_a_sidecar_that_never_saw_the_lost_data_still_reports_it(services, connect, key):
@@ -236,7 +232,7 @@ def test_a_sidecar_that_never_saw_the_lost_data_still_reports_it(services, conne
     first, gone = services.sidecar(shards).ready(), key(0, 2)
     connect(first).set(gone, b"v")
     first.kill()
-    wipe(shards[0])
+    shards[0].wipe()
     late = services.sidecar(shards)
     wait_until(lambda: "has lost the data" in late.log())
     assert connect(late).send(wire.CHECK, [gone]).is_closed()

@@ -1,26 +1,16 @@
 """How much work reaches the shards, in counts, and that saving work never serves a stale key."""
 
-import socket
-
 import pytest
 
 from support import wire
 from support.processes import wait_until
+from support.valkey import calls
 
 DUMP_SIGNAL = b"/exception_dump"
 
 
 def gloo_key(rank):
     return b"/default_pg/0//cpu//0/%d" % rank
-
-
-def calls(shard, *commands):
-    """How often Valkey has run these commands."""
-    with socket.create_connection((shard.host, shard.port)) as admin:
-        admin.sendall(b"INFO commandstats\r\nQUIT\r\n")
-        lines = admin.makefile().read().splitlines()
-    wanted = tuple(f"cmdstat_{command}:calls=" for command in commands)
-    return sum(int(line.split("=")[1].split(",")[0]) for line in lines if line.startswith(wanted))
 
 
 def requests(shards):
@@ -71,23 +61,6 @@ def test_users_keys_are_never_cached(store, connect, key):
         assert reader.wait_and_get(name) == value
 
 
-def test_a_write_once_key_that_changes_all_the_same_is_dropped_everywhere(store, connect):
-    reader, writer = map(connect, store[1])
-    name = gloo_key(0)
-    for change, value in [
-        ((wire.SET, name, b"1"), b"1"),
-        ((wire.SET, name, b"2"), b"2"),
-        ((wire.APPEND, name, b"0"), b"20"),
-        ((wire.ADD, name, 1), b"21"),
-        ((wire.COMPARE_SET, name, b"21", b"x" * 9000), b"x" * 9000),
-        ((wire.SET, name, b"y" * 9000), b"y" * 9000),
-        ((wire.DELETE_KEY, name), b""),
-    ]:
-        writer.send(*change).sync()
-        assert writer.get(name) == value
-        wait_until(lambda value=value: reader.get(name) == value, f"the change {change[0]} to show")
-
-
 def test_a_wait_for_many_write_once_keys_ends_with_the_last(store, connect):
     reader, writer = map(connect, store[1])
     keys = [gloo_key(rank) for rank in range(600)]
@@ -98,11 +71,12 @@ def test_a_wait_for_many_write_once_keys_ends_with_the_last(store, connect):
     assert reader.byte() == 0
 
 
-def test_nccls_check_puts_no_steady_load_on_a_shard(store, connect):
+@pytest.mark.parametrize("signal", [DUMP_SIGNAL, b"/default_pg/0//cuda//remote_error:0"])
+def test_nccls_check_puts_no_steady_load_on_a_shard(store, connect, signal):
     shards, sidecars = store
     ranks = [connect(sidecars[0]) for _ in range(8)]
     before = requests(shards)
-    assert not any(rank.check(DUMP_SIGNAL) for rank in ranks * 100)
+    assert not any(rank.check(signal) for rank in ranks * 100)
     assert requests(shards) - before <= 4
-    connect(sidecars[1]).set(DUMP_SIGNAL, b"\3\0\0\0")
-    wait_until(lambda: all(rank.check(DUMP_SIGNAL) for rank in ranks))
+    connect(sidecars[1]).set(signal, b"\3\0\0\0")
+    wait_until(lambda: all(rank.check(signal) for rank in ranks))

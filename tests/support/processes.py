@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -81,6 +82,14 @@ class Service:
         wait_until(self.is_ready, f"{self.argv} to be ready")
         return self
 
+    def is_linked(self):
+        """Whether a sidecar reaches all its shards. It stays ready without them."""
+        return self.is_ready() and self.metric("sidecar_shard_links", state="down") == 0
+
+    def linked(self):
+        wait_until(self.is_linked, f"{self.argv} to reach its shards")
+        return self
+
     def log(self):
         return self.log_path.read_text(errors="replace")
 
@@ -108,6 +117,12 @@ class Service:
                 member.kill()
         self.process.wait()
         wait_until(lambda: all(map(has_ended, members)), "killed processes to end")
+
+    def wipe(self):
+        """Start a shard again without its data."""
+        self.kill()
+        shutil.rmtree(self.data)
+        return self.start().ready()
 
 
 def has_ended(process):

@@ -21,3 +21,10 @@ def ask(shard, *command):
 
 def info(shard, field):
     return int(parse_info(ask(shard, "INFO", "everything"))[field])
+
+
+def calls(shard, *commands):
+    """How often Valkey has run these commands."""
+    stats = parse_info(ask(shard, "INFO", "commandstats"))
+    counts = (stats.get(f"cmdstat_{command}", "calls=0") for command in commands)
+    return sum(int(count.split(",")[0].removeprefix("calls=")) for count in counts)

@@ -30,6 +30,14 @@ groups:
         annotations:
           summary: "A shard of {{ $labels.namespace }}/{{ $labels.rallypoint_dev_job }} has been down for 2 minutes."
           runbook: docs/troubleshooting.md#rallypointsharddown
+      - alert: RallypointShardDataLost
+        # A job that needs the data restarts at once, which ends this. One that trains on cannot form new groups.
+        expr: max by (namespace, rallypoint_dev_job) (rallypoint_shard_data_lost) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A shard of {{ $labels.namespace }}/{{ $labels.rallypoint_dev_job }} has lost its data."
+          runbook: docs/troubleshooting.md#rallypointsharddatalost
       - alert: RallypointErrorRate
         expr: |
           sum by (namespace, rallypoint_dev_job, kind) (rate(rallypoint_sidecar_errors_total[5m]))

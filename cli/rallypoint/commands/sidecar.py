@@ -38,7 +38,7 @@ from rallypoint_sidecar.app import SidecarSettings, run_sidecar
 @click.option(
     "--follow-attempts",
     is_flag=True,
-    help="After a shard has lost its data, move on to a new attempt as soon as no client is connected.",
+    help="After a shard has lost its data, move on to a new attempt once no sidecar has a client.",
 )
 @click.option(
     "--hook-dir",

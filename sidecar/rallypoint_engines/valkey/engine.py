@@ -7,12 +7,15 @@ from weakref import WeakValueDictionary
 
 from rallypoint_common.address import Address
 from rallypoint_engines.activity import Activity
+from rallypoint_engines.interface import nothing
 from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.cache import WriteOnceCache
 from rallypoint_engines.valkey.journals import Follower, follower_counts
 from rallypoint_engines.valkey.link import Link, LinkSettings
 from rallypoint_engines.valkey.pacing import Pacer
 from rallypoint_engines.valkey.space import ShardedSpace
+from rallypoint_engines.valkey.timing import LookUpTurns
+from rallypoint_engines.valkey.usage import ShardUsage
 
 _CLOSE_TIMEOUT = 5.0
 
@@ -26,11 +29,11 @@ class ShardedEngine:
         shard_count: int | None = None,
     ) -> None:
         """The registrar needs journals alone, so it names only shard 0, and gives the true `shard_count`."""
-        pacer = Pacer(activity)
+        pacer, look_ups = Pacer(activity), LookUpTurns()
         self._generation = settings.generation
         self._cache = WriteOnceCache()
         self._links = [
-            Link(address, b"%d/%d" % (index, shard_count or len(shards)), settings, pacer, activity)
+            Link(address, b"%d/%d" % (index, shard_count or len(shards)), settings, pacer, look_ups, activity)
             for index, address in enumerate(shards)
         ]
         for index, link in enumerate(self._links):
@@ -46,6 +49,11 @@ class ShardedEngine:
         return "; ".join(problems[:3]) or None
 
     @property
+    def hindrance(self) -> str | None:
+        problems = [link.hindrance for link in self._links if link.hindrance]
+        return "; ".join(problems[:3]) or None
+
+    @property
     def obsolete(self) -> bool:
         return any(link.obsolete for link in self._links)
 
@@ -53,6 +61,22 @@ class ShardedEngine:
         """The links run by themselves. This waits until one cannot go on, and raises its error."""
         ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
         ended.pop().result()
+
+    def claim(self, in_use: bool, waiting: bool) -> None:
+        """Show every shard what `usage` counts, for as long as this sidecar's links last."""
+        for channel, holds in zip(layout.usage_channels(self._generation), (in_use, waiting), strict=True):
+            for link in self._links:
+                if holds:
+                    link.subscribe(channel, nothing)
+                else:
+                    link.unsubscribe(channel)
+
+    async def usage(self) -> list[ShardUsage] | None:
+        """None unless every shard answers."""
+        try:
+            return [await link.usage() for link in self._links]
+        except OSError:
+            return None
 
     def space(self, name: str) -> ShardedSpace:
         space = self._spaces.get(name)

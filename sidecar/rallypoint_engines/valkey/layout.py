@@ -2,26 +2,36 @@
 
     rp/attempt                       hash: the newest generation's number, epoch, place, format and loss
     rp/<generation>/links            hash: each link's last round number and its reply, in MessagePack
+    rp/<generation>/mutable          set: prefixes of cached keys that were changed after all (see leases.py)
     rp/<generation>/journal/<name>   list, on shard 0; each entry is also published, after its number
     rp/<generation>/space/<name>/
-        keys                         hash: a value, or for a long one BULK_MARK and its length
+        keys                         hash: a value, or for a long one BULK_MARK, its length and maybe GROWN
         bulk                         hash: the long values, apart so that no read fetches too much
+        grown/<key>                  string: a long value that grew by appending, and is not in `bulk`
         queue/<key>                  list of items
         waiters/<key>                list of tokens, oldest first; a token is a link's id and a serial number
+        older/<key>                  sorted set: the head of such a list, once it was too long to search
 
 A key lives on shard crc32(key) mod the number of shards.
+
+Format 1 has no grown values, and its sidecars check no format. They call a function of a known name, and
+load their own only if none has it. So a stand-in takes that name. Its greeting moves all grown values back
+to `bulk`, and none grows while such a link is there.
 """
 
 from pathlib import Path
 from urllib.parse import quote
 from zlib import crc32
 
-FORMAT = 1
+FORMAT = 2
 ROOT = b"rp/"
 GENERATION_KEY = ROOT + b"attempt"
 NOTICE_CHANNEL = ROOT + b"notices"
+# Whoever subscribes to the notices subscribes to this too, unless it is of format 1.
+MUTABLE_CHANNEL = ROOT + b"mutable"
 WAKE_CHANNEL = ROOT + b"wake/"
 BULK_MARK = b"\xffrp-bulk:"
+GROWN = b"+"
 MAX_INLINE = 8192
 LINK_ID_SIZE = 16
 TOKEN_SIZE = LINK_ID_SIZE + 12
@@ -39,6 +49,10 @@ def links_key(generation: int) -> bytes:
     return generation_prefix(generation) + b"links"
 
 
+def usage_channels(generation: int) -> tuple[bytes, bytes]:
+    return generation_prefix(generation) + b"in-use", generation_prefix(generation) + b"waiting"
+
+
 def space_prefix(generation: int, name: str) -> bytes:
     # Quoting keeps one name from being another's prefix, and from reading as a pattern.
     return generation_prefix(generation) + f"space/{quote(name, safe='')}/".encode()
@@ -54,8 +68,8 @@ def _lua_constant(name: str, value: bytes | int) -> str:
 
 
 _SHARED = (
-    *("FORMAT", "ROOT", "GENERATION_KEY", "NOTICE_CHANNEL", "WAKE_CHANNEL"),
-    *("BULK_MARK", "MAX_INLINE", "LINK_ID_SIZE", "TOKEN_SIZE"),
+    *("FORMAT", "ROOT", "GENERATION_KEY", "NOTICE_CHANNEL", "MUTABLE_CHANNEL", "WAKE_CHANNEL"),
+    *("BULK_MARK", "GROWN", "MAX_INLINE", "LINK_ID_SIZE", "TOKEN_SIZE"),
 )
 _SOURCE = "\n".join(
     [
@@ -63,7 +77,22 @@ _SOURCE = "\n".join(
         Path(__file__).with_name("store.lua").read_text(),
     ]
 )
+
+
+def _library(name: bytes, function: bytes, caller_format: int) -> bytes:
+    constants = _lua_constant("FUNCTION", function), _lua_constant("CALLER_FORMAT", caller_format)
+    return "\n".join([f"#!lua name={name.decode()}", *constants, _SOURCE]).encode()
+
+
 # Named after its text, so that sidecars of two releases can share a shard.
 FUNCTION = b"rallypoint_%08x" % crc32(_SOURCE.encode())
-LIBRARY = f"#!lua name={FUNCTION.decode()}\n{_lua_constant('FUNCTION', FUNCTION)}\n{_SOURCE}".encode()
+LIBRARY = _library(FUNCTION, FUNCTION, FORMAT)
 FCALL = (b"FCALL", FUNCTION, b"0")
+
+_FORMAT_1_FUNCTION = b"rallypoint_cb012fee"
+# One transaction. The stand-in's library has a name of its own, so loading the original over it fails.
+INSTALLATION = (
+    (b"FUNCTION", b"DELETE", _FORMAT_1_FUNCTION),
+    (b"FUNCTION", b"LOAD", b"REPLACE", _library(b"rallypoint_stand_in", _FORMAT_1_FUNCTION, 1)),
+    (b"FUNCTION", b"LOAD", b"REPLACE", LIBRARY),
+)

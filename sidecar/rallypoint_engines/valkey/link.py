@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from rallypoint_common.address import Address
-from rallypoint_common.errors import BackendError, OutageError
+from rallypoint_common.errors import BackendError, OutageError, RequestError
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.interface import nothing
 from rallypoint_engines.valkey import layout
@@ -14,7 +15,15 @@ from rallypoint_engines.valkey.generation import UnreadableFormat, read_generati
 from rallypoint_engines.valkey.pacing import Pacer
 from rallypoint_engines.valkey.pipeline import Pipeline
 from rallypoint_engines.valkey.resp import RespConnection, ShardRefused, pack
-from rallypoint_engines.valkey.timing import FIRST_BACKOFF, MAX_BACKOFF, Countdown, backoff, watch
+from rallypoint_engines.valkey.timing import (
+    FIRST_BACKOFF,
+    MAX_BACKOFF,
+    Countdown,
+    LookUpTurns,
+    backoff,
+    watch,
+)
+from rallypoint_engines.valkey.usage import ShardUsage, read_usage
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +48,26 @@ class LinkSettings:
         return min(MAX_PATIENCE, self.outage_timeout / 4)
 
 
+async def _install(connection: RespConnection) -> None:
+    _, *loaded = await connection.transact(layout.INSTALLATION)  # there may be nothing to delete
+    for reply in loaded:
+        if isinstance(reply, Exception):
+            raise ShardRefused(str(reply))
+
+
 class Link:
     def __init__(
-        self, address: Address, place: bytes, settings: LinkSettings, pacer: Pacer, activity: Activity
+        self,
+        address: Address,
+        place: bytes,
+        settings: LinkSettings,
+        pacer: Pacer,
+        look_ups: LookUpTurns,
+        activity: Activity,
     ) -> None:
         """`place` is "index/count": every sidecar must give a shard the same one."""
         self.pipeline = Pipeline(settings.generation, pacer)
-        self.pipeline.on_refused = self.report_need
+        self.pipeline.on_refused = self._report_need
         self.problem: str | None = f"shard {address} is not connected yet"
         self.obsolete = False  # the shard will never serve this generation again
         self.neighbour: Link | None = None
@@ -56,12 +78,24 @@ class Link:
         self._epoch = b""
         self._vouched_for = False
         self._was_up = False
+        self._missed = False  # a request has failed since the link was last in service
+        self._look_ups, self._unresolved = look_ups, False
         self._condemned = False
         self._need_reported = False
         self._logged = ""
         self._outage = Countdown(settings.outage_timeout, self._give_up)
         self.pipeline.on_served = self._outage.stop
         self._subscribers: dict[bytes, Callable[[bytes], None]] = {}
+
+    @property
+    def hindrance(self) -> str | None:
+        """The problem, unless the link has served before and no client has missed it since."""
+        return self.problem if self._missed or not self._was_up else None
+
+    async def usage(self) -> ShardUsage:
+        if not self._greeted.is_set() or self._connection is None:
+            raise ConnectionError(self.problem)
+        return await read_usage(self._connection, f"shard {self._address}")
 
     async def run(self) -> None:
         """Ends only by raising UnreadableFormat."""
@@ -74,14 +108,24 @@ class Link:
                     reason = await self._hold_connection()
                 except OSError as error:
                     reason = str(error) or "it does not answer"
+                    self._note_look_up(failed=isinstance(error, socket.gaierror))
                 failures = 0 if self.pipeline.acknowledged > before else failures + 1
                 self._went_down(reason)
-                await asyncio.sleep(backoff(failures, min(MAX_BACKOFF, self._settings.patience)))
+                if self._unresolved:
+                    failures = 0
+                    await self._look_ups.wait()
+                else:
+                    await asyncio.sleep(backoff(failures, min(MAX_BACKOFF, self._settings.patience)))
         except UnreadableFormat as error:
             self._condemn(b"unreadable", str(error).encode())
             raise
         finally:
             self._outage.stop()
+
+    def _note_look_up(self, failed: bool) -> None:
+        if self._unresolved and not failed:
+            self._look_ups.resolved()
+        self._unresolved = failed
 
     async def _hold_connection(self) -> str:
         settings = self._settings
@@ -89,10 +133,14 @@ class Link:
             connection = await RespConnection.open(
                 self._address, settings.password, settings.client_name, self._on_message
             )
+        self._note_look_up(failed=False)
         watchdog = asyncio.create_task(watch(connection, settings.patience))
         try:
             connection.subscribe(
-                layout.NOTICE_CHANNEL, layout.WAKE_CHANNEL + self.pipeline.id, *self._subscribers
+                layout.NOTICE_CHANNEL,
+                layout.MUTABLE_CHANNEL,
+                layout.WAKE_CHANNEL + self.pipeline.id,
+                *self._subscribers,
             )
             self._connection = connection
             await self._greet(connection)
@@ -118,13 +166,15 @@ class Link:
             pipeline.acknowledged,
         )
         try:
-            verdict, detail = await connection.call(*layout.FCALL, *greeting)
+            verdict, detail, *mutable = await connection.call(*layout.FCALL, *greeting)
         except ShardRefused as refusal:
             if "Function not found" not in str(refusal):
                 raise
             await read_generation(connection, f"shard {self._address}")  # loading would change the shard
-            await connection.call(b"FUNCTION", b"LOAD", b"REPLACE", layout.LIBRARY)
-            verdict, detail = await connection.call(*layout.FCALL, *greeting)
+            await _install(connection)
+            verdict, detail, *mutable = await connection.call(*layout.FCALL, *greeting)
+        for prefix in mutable:
+            pipeline.lease.learn(prefix)
         if verdict == b"ok":
             self._epoch = detail
         elif verdict == b"unreadable":
@@ -157,6 +207,9 @@ class Link:
     def _on_message(self, channel: bytes, message: bytes) -> None:
         if channel.startswith(layout.WAKE_CHANNEL):
             self.pipeline.wake(message)
+        elif channel == layout.MUTABLE_CHANNEL:
+            self.pipeline.lease.learn(message)
+            self.on_stale()
         elif channel != layout.NOTICE_CHANNEL:
             # Until it is in service, the shard may not be the one that the subscriber has read from.
             self._subscribers.get(channel, nothing)(b"" if self.problem else message)
@@ -179,8 +232,9 @@ class Link:
         if self._subscribers.pop(channel, None) and self._connection:
             self._connection.unsubscribe(channel)
 
-    def report_need(self) -> None:
-        """Record on a shard that lost its data that the job has now missed it."""
+    def _report_need(self) -> None:
+        """A client's request has failed. If that is for lost data, the shard records it."""
+        self._missed = True
         if self._condemned and self._connection and not self._need_reported:
             self._need_reported = True
             self._connection.send(
@@ -194,7 +248,7 @@ class Link:
         self._activity.reconnects += self._was_up
         if self._logged:
             log.info("shard %s is connected", self._address)
-        self.problem, self._logged, self._was_up = None, "", True
+        self.problem, self._logged, self._was_up, self._missed = None, "", True, False
         self.pipeline.resume(connection)
         # A shard can accept us and still serve nothing, so with work queued only a reply ends the outage.
         (self._outage.start if self.pipeline.busy else self._outage.stop)()
@@ -229,11 +283,15 @@ class Link:
             log.error("%s", self.problem)
         self._condemned, self._need_reported = True, verdict != b"lost"
         self.obsolete = verdict in (b"lost", b"superseded")
-        errors_before = self._activity.errors["backend"]
-        self.pipeline.refuse(BackendError(self.problem))
-        if self._activity.errors["backend"] > errors_before:
-            self.report_need()
+        self._refuse(BackendError(self.problem))
         self._alert_subscribers()
+
+    def _refuse(self, error: RequestError) -> None:
+        # Only a client's request counts, and not a poll or a journal's read.
+        errors_before = self._activity.errors[error.kind]
+        self.pipeline.refuse(error)
+        if self._activity.errors[error.kind] > errors_before:
+            self._report_need()
 
     def _explain(self, verdict: bytes, detail: str) -> str:
         shard, generation = f"shard {self._address}", self._settings.generation
@@ -257,4 +315,4 @@ class Link:
             f"{problem}; gave up after {self._settings.outage_timeout:g} s (--outage-timeout)"
         )
         log.error("%s", error)
-        self.pipeline.refuse(error)
+        self._refuse(error)

@@ -3,19 +3,22 @@
 Rounds go out one at a time, in order, and each stays queued until its replies have all arrived.
 """
 
+import asyncio
 import secrets
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
+from time import monotonic
 from typing import Any
 
 from rallypoint_common.errors import OutageError, RequestError
 from rallypoint_engines.interface import Done, nothing
 from rallypoint_engines.valkey import layout
+from rallypoint_engines.valkey.leases import RETRY_AFTER, Lease
 from rallypoint_engines.valkey.pacing import Pacer
 from rallypoint_engines.valkey.resp import Command, RespConnection
-from rallypoint_engines.valkey.rounds import Callback, Found, Round
+from rallypoint_engines.valkey.rounds import Callback, Found, Round, must_wait_for_leases
 
 # What may pile up while the shard is away. Clients that stay connected are held back long before this.
 MAX_BACKLOG_ROUNDS = 200
@@ -42,6 +45,8 @@ class Pipeline:
         self.refusal: RequestError | None = None
         self.on_refused: Callable[[], None] = nothing
         self.on_served: Callable[[], None] = nothing
+        self.lease = Lease(self._renew_lease)
+        self._sent_at = 0.0
         self._pacer = pacer
         self._connection: RespConnection | None = None
         self._rounds: deque[Round] = deque()
@@ -81,6 +86,11 @@ class Pipeline:
         rounds = self._rounds
         return len(rounds) > MAX_BACKLOG_ROUNDS or sum(queued.size for queued in rounds) > MAX_BACKLOG_BYTES
 
+    def guard(self, space: bytes, key: bytes) -> None:
+        """Precedes each change to a key that sidecars cache."""
+        if batch := self._admit(nothing):
+            batch.guarded.append((space, key))
+
     def change(
         self, op: bytes, space: bytes, key: bytes, first: bytes, second: bytes, done: Callback
     ) -> None:
@@ -107,6 +117,11 @@ class Pipeline:
         """A change of our own, which waits out an outage of any length."""
         if self.refusal is None or isinstance(self.refusal, OutageError):
             self._open_round().change(op, space, key, argument, b"", done)
+
+    def _renew_lease(self) -> None:
+        if self._connection and not self._rounds:
+            self._rounds.append(Round())
+            self.flush()
 
     # Waiting
 
@@ -182,16 +197,28 @@ class Pipeline:
         batch.open = False
         if batch.changes:
             batch.number = self.acknowledged + 1
-        self._in_flight, self._due = True, len(self._rounds) > 1
+        if self.lease.mutable:
+            batch.guarded = [pair for pair in batch.guarded if not self.lease.may_change(b"".join(pair))]
+        self._in_flight, self._due, self._sent_at = True, len(self._rounds) > 1, monotonic()
         self._connection.send(*batch.encode(self.links_key, self.id), self._on_replies)
+
+    def _send_again(self, connection: RespConnection) -> None:
+        if connection is self._connection:
+            self._in_flight = False
+            self.flush()
 
     def _on_replies(self, replies: list[Any]) -> None:
         if self._connection is None:
             return
         batch = self._rounds[0]
         if refusal := batch.refusal(replies):
-            self._connection.abort(refusal)
+            if must_wait_for_leases(replies):
+                self.on_served()
+                asyncio.get_running_loop().call_later(RETRY_AFTER, self._send_again, self._connection)
+            else:
+                self._connection.abort(refusal)
             return
+        self.lease.since = self._sent_at
         self._rounds.popleft()
         self._in_flight, self.refusal = False, None
         self.on_served()

@@ -6,18 +6,22 @@ cached and read ahead. A long value takes two steps: the first finds its length,
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from time import monotonic
 from typing import Any, TypeAlias
 
-from rallypoint_common.errors import RequestError
+from rallypoint_common.errors import BackendError, RequestError
 from rallypoint_engines.interface import BYTES_PER_GET, Done, nothing
 from rallypoint_engines.torch_keys import is_write_once, successors
 from rallypoint_engines.valkey.cache import WriteOnceCache
-from rallypoint_engines.valkey.layout import BULK_MARK, MAX_INLINE, shard_of
+from rallypoint_engines.valkey.layout import BULK_MARK, GROWN, MAX_INLINE, shard_of
+from rallypoint_engines.valkey.leases import Lease
 from rallypoint_engines.valkey.pipeline import Pipeline
 from rallypoint_engines.valkey.rounds import Found
 
 MAX_READ_AHEAD = 127
 MAX_DEFERRED = 1024
+# Appends can make a value of any length, but a shard closes the link instead of sending 256 MiB.
+MAX_VALUE = 200 * 1024 * 1024
 
 # For each key, None if it is missing, else its value or, for a long one, a mark with its length.
 Stored: TypeAlias = list[bytes | None]
@@ -28,22 +32,29 @@ def is_mark(stored: bytes) -> bool:
 
 
 def size_of(stored: bytes) -> int:
-    return int(stored[len(BULK_MARK) :]) if stored.startswith(BULK_MARK) else len(stored)
+    return int(stored[len(BULK_MARK) :].removesuffix(GROWN)) if stored.startswith(BULK_MARK) else len(stored)
 
 
-def _leading_values(keys: Sequence[bytes], stored: Stored) -> tuple[list[bytes], dict[bytes, int]]:
-    """As many as fill one reply, and the sizes of those among them that are only marks so far."""
+def _leading_values(keys: Sequence[bytes], stored: Stored) -> tuple[list[bytes], dict[bytes, int], bool]:
+    """As many as fill one reply, and the sizes of those among them that are only marks so far.
+
+    These are either all grown or all not, so that one more step fetches them.
+    """
     values: list[bytes] = []
     sizes: dict[bytes, int] = {}
-    total = 0
+    total, grown = 0, False
     for key, value in zip(keys, stored, strict=True):
+        if value and is_mark(value):
+            if sizes and value.endswith(GROWN) != grown:
+                break
+            sizes[key], grown = size_of(value), value.endswith(GROWN)
+            total += sizes[key]
+        elif value:
+            total += len(value)
         values.append(value or b"")
-        total += (size := size_of(values[-1]))
-        if is_mark(values[-1]):
-            sizes[key] = size
         if total >= BYTES_PER_GET:
             break
-    return values, sizes
+    return values, sizes, grown
 
 
 def gather(count: int, done: Done[list[Any]]) -> Callable[[Any], None]:
@@ -69,10 +80,15 @@ class Reader:
         self.values: dict[bytes, bytes] = {}
         self._marks: dict[bytes, bytes] = {}
         self._pipelines, self._cache = pipelines, cache
-        self._keys_hash, self._bulk_hash = space + b"keys", space + b"bulk"
+        self._space = space
+        self._keys_hash, self._bulk_hash, self._grown = space + b"keys", space + b"bulk", space + b"grown/"
         # Local ranks want the same write-once keys, so while some are on their way, further reads stand back.
         self._fetches = 0
         self._deferred: list[Callable[[], None]] = []
+
+    def known(self, key: bytes) -> bytes | None:
+        value, cache = self.values.get(key), self._cache
+        return value if value is None or monotonic() < cache.valid_until or cache.is_valid() else None
 
     def by_shard(self, keys: Sequence[bytes]) -> dict[Pipeline, list[bytes]]:
         pipelines = self._pipelines
@@ -90,6 +106,8 @@ class Reader:
                 self._marks.get(key) if value is None else value
                 for key, value in zip(keys, stored, strict=True)
             ]
+        if stored.count(None) < len(stored) and not self._cache.is_valid():
+            stored = [None] * len(keys)
         if None not in stored:
             done(stored)
             return
@@ -119,9 +137,12 @@ class Reader:
         if isinstance(stored, RequestError):
             done(stored)
             return
-        values, sizes = _leading_values(keys, stored)
+        values, sizes, grown = _leading_values(keys, stored)
         if not sizes:
             done(values)
+            return
+        if (longest := max(sizes.values())) > MAX_VALUE:
+            done(BackendError(f"a value of {longest:,} bytes is above the limit of {MAX_VALUE:,}"))
             return
         if patient and self._stands_back(next(iter(sizes))):
             self._deferred.append(partial(self.get, keys, done, False))
@@ -130,7 +151,7 @@ class Reader:
         def finish(bodies: Found | RequestError) -> None:
             if isinstance(bodies, RequestError):
                 done(bodies)
-            elif any(bodies[key] is None for key in sizes):  # shortened or deleted between the two steps
+            elif any(bodies[key] is None for key in sizes):  # moved or deleted between the two steps
                 self._cache.clear()
                 self.get(keys, done)
             else:
@@ -143,7 +164,7 @@ class Reader:
 
         if len(keys) == 1 and keys[0] in self._marks:
             self._read_long_values_ahead(keys[0], sizes[keys[0]])
-        self._fetch(self._bulk_hash, list(sizes), max(sizes.values()), finish)
+        self._fetch(self._grown if grown else self._bulk_hash, list(sizes), longest, finish)
 
     def _read_long_values_ahead(self, key: bytes, size: int) -> None:
         """Gloo's addresses grow with the world, so this window is bounded in bytes."""
@@ -179,24 +200,26 @@ class Reader:
             len(groups), lambda parts: done(parts if isinstance(parts, RequestError) else everything)
         )
 
-        def keep(some: list[bytes], found: Found | RequestError) -> None:
+        def keep(lease: Lease, some: list[bytes], found: Found | RequestError) -> None:
             # A notice can arrive between a round's replies, and so overtake the value that it outdates.
             fresh = self._cache.clears == clears
             if not isinstance(found, RequestError):
                 for key in some:
                     value = everything[key] = found[key]
                     if fresh and value is not None and key not in self.values and is_write_once(key):
-                        self._remember(hash_name, key, value)
+                        self._remember(hash_name, key, value, lease)
             collect(found)
 
         for pipeline, some in groups.items():
-            pipeline.read(hash_name, some, size, partial(keep, some))
+            pipeline.read(hash_name, some, size, partial(keep, pipeline.lease, some))
 
-    def _remember(self, hash_name: bytes, key: bytes, value: bytes) -> None:
+    def _remember(self, hash_name: bytes, key: bytes, value: bytes, lease: Lease) -> None:
+        if lease.mutable and (self._space + key).startswith(lease.mutable):
+            return
         if not is_mark(value):
-            self._cache.put(self.values, key, value)
+            self._cache.put(self.values, key, value, lease)
         elif hash_name == self._keys_hash:
-            self._cache.put(self._marks, key, value)
+            self._cache.put(self._marks, key, value, lease)
 
     def _fetched_write_once(self, done: Done[Found], found: Found | RequestError) -> None:
         self._fetches -= 1

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias, cast
 import hiredis
 
 from rallypoint_common.address import Address
+from rallypoint_engines.valkey.layout import FORMAT
 
 Command: TypeAlias = tuple[bytes | int, ...]
 OnMessage: TypeAlias = Callable[[bytes, bytes], None]
@@ -43,7 +44,7 @@ class RespConnection(asyncio.Protocol):
         _, connection = await asyncio.get_running_loop().create_connection(lambda: cls(on_message), *address)
         login = (b"AUTH", b"default", password.encode(errors="surrogateescape")) if password else ()
         try:
-            await connection.call(b"HELLO", 3, *login, b"SETNAME", name)
+            await connection.call(b"HELLO", 3, *login, b"SETNAME", b"%b/%d" % (name, FORMAT))
         except BaseException:
             connection.abort("the login failed")
             raise
@@ -99,8 +100,15 @@ class RespConnection(asyncio.Protocol):
             self._transport.write(pack(command))
 
     async def call(self, *command: bytes | int) -> Any:
+        return await self._last_reply([command])
+
+    async def transact(self, commands: Sequence[Command]) -> Any:
+        """Each command's reply or error."""
+        return await self._last_reply([(b"MULTI",), *commands, (b"EXEC",)])
+
+    async def _last_reply(self, commands: Sequence[Command]) -> Any:
         reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        self.send([pack(command)], 1, lambda replies: reply.set_result(replies[0]))
+        self.send(list(map(pack, commands)), len(commands), lambda replies: reply.set_result(replies[-1]))
         await asyncio.wait([reply, self.closed], return_when=asyncio.FIRST_COMPLETED)
         if not reply.done():
             raise ConnectionError(self.closed.result())

@@ -4,7 +4,8 @@ Its changes go first, as one atomic function call, and its reads after them. So 
 was queued before it, and a round can be sent again without harm. Work on the same key is merged.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeAlias
 
 from hiredis import ReplyError
@@ -68,12 +69,26 @@ class _Reads:
             done(found)
 
 
+def _read_command(source: bytes, keys: Iterable[bytes]) -> Command:
+    """`source` names a hash or, if it ends in a slash, is the prefix of strings."""
+    if source.endswith(b"/"):
+        return (b"MGET", *(source + key for key in keys))
+    return (b"HMGET", source, *keys)
+
+
+def must_wait_for_leases(replies: list[Any]) -> bool:
+    return type(replies[0]) is ReplyError and str(replies[0]).startswith("LEASED")
+
+
 class Round:
     def __init__(self) -> None:
         self.open = True
         self.requests = 0
         self.size = 0
         self.number = 0
+        self.guarded: list[
+            tuple[bytes, bytes]
+        ] = []  # the changed keys that a cache may hold, with their spaces
         self._arguments: list[Any] = []
         self._on_change: list[Callback] = []
         self._mergeable: dict[tuple[bytes, bytes], _Adds | _Alike] = {}
@@ -100,7 +115,7 @@ class Round:
         self._count(len(key) + len(first) + len(second))
 
     def set(self, space: bytes, key: bytes, value: bytes, cached: bytes, done: Callback) -> None:
-        """`done` gets 0 if a key was overwritten. Other sidecars are then told, if `cached` is not empty."""
+        """If `cached` is not empty, sidecars of format 1 are told when the key is overwritten."""
         if len(value) > layout.MAX_INLINE or value.startswith(layout.BULK_MARK):
             self.change(b"set", space, key, value, cached, done)
             return
@@ -152,12 +167,13 @@ class Round:
     def encode(self, links_key: bytes, link: bytes) -> tuple[list[bytes], int]:
         """The bytes to send, and how many replies they bring."""
         if self._arguments:
-            call: Command = (*layout.FCALL, b"apply", links_key, link, self.number, *self._arguments)
+            guard: Command = (b"guard", 2 * len(self.guarded), *chain(*self.guarded)) if self.guarded else ()
+            call: Command = (*layout.FCALL, b"apply", links_key, link, self.number, *guard, *self._arguments)
             pieces = [pack(call)] if self.size < MAX_BYTES else pack_without_copying(call)
         else:
             # Without this, a shard that was emptied under us would answer that every key is missing.
             pieces = [pack((b"HEXISTS", links_key, link))]
-        pieces += [pack((b"HMGET", name, *reads.keys)) for name, reads in self._reads.items()]
+        pieces += [pack(_read_command(name, reads.keys)) for name, reads in self._reads.items()]
         pieces += map(pack, self._queries)
         return pieces, 1 + len(self._reads) + len(self._queries)
 

@@ -17,21 +17,54 @@ local function is_bulk(stored)
   return string.sub(stored, 1, #BULK_MARK) == BULK_MARK
 end
 
+local function is_grown(stored)
+  return is_bulk(stored) and string.sub(stored, -1) == GROWN
+end
+
 local function load(space, key)
   local stored = call('HGET', space .. 'keys', key)
-  if stored and is_bulk(stored) then return call('HGET', space .. 'bulk', key) end
-  return stored
+  if not (stored and is_bulk(stored)) then return stored end
+  if is_grown(stored) then return call('GET', space .. 'grown/' .. key) end
+  return call('HGET', space .. 'bulk', key)
 end
 
 -- Returns whether the key is new.
 local function save(space, key, value)
-  if #value > MAX_INLINE or is_bulk(value) then
-    call('HSET', space .. 'bulk', key, value)
-    return call('HSET', space .. 'keys', key, BULK_MARK .. #value) == 1
-  end
-  if call('HSET', space .. 'keys', key, value) == 1 then return true end
-  call('HDEL', space .. 'bulk', key)
+  local long = #value > MAX_INLINE or is_bulk(value)
+  if long then call('HSET', space .. 'bulk', key, value) end
+  if call('HSET', space .. 'keys', key, long and BULK_MARK .. #value or value) == 1 then return true end
+  if not long then call('HDEL', space .. 'bulk', key) end
+  call('UNLINK', space .. 'grown/' .. key)
   return false
+end
+
+-- Sidecars of format 1
+
+local function has_format_1_links()
+  if CALLER_FORMAT == 1 then return true end
+  local counts = call('PUBSUB', 'NUMSUB', NOTICE_CHANNEL, MUTABLE_CHANNEL)
+  return counts[2] > counts[4]
+end
+
+local function make_values_whole()
+  if call('HDEL', GENERATION_KEY, 'grown') == 0 then return end
+  for _, name in ipairs(call('KEYS', ROOT .. '*/grown/*')) do
+    local space, key = string.match(name, '^(' .. ROOT .. '%d+/space/[^/]*/)grown/(.*)$')
+    if space then save(space, key, call('GET', name)) end
+  end
+end
+
+-- They neither hold leases nor wait for any, so caches are dropped after the change.
+local function drop_caches()
+  if has_format_1_links() then call('PUBLISH', NOTICE_CHANNEL, 'stale') end
+  return 1
+end
+
+-- Nor do they know that these keys are cached.
+local function mentions_symmetric_memory(args)
+  for _, argument in ipairs(args) do
+    if #argument <= MAX_INLINE and string.find(argument, 'SymmetricMemory/', 1, true) then return true end
+  end
 end
 
 -- Counters. Lua's numbers are doubles, so Valkey does all the arithmetic.
@@ -68,11 +101,42 @@ end
 -- Waiters. A token stays in its key's list until it is woken or withdrawn, so a sidecar that missed
 -- a message can tell from the list.
 
+local OLDER = 'older'  -- at the head of a list, in place of the tokens that were moved to a sorted set
+local MAX_SEARCHED = 128
+
+local function waiter_keys(space, key)
+  return space .. 'waiters/' .. key, space .. 'older/' .. key
+end
+
+-- A list is the cheapest to join and to wake, but not to search.
+local function index_if_long(list, older)
+  if call('LLEN', list) <= MAX_SEARCHED then return end
+  local last = call('ZRANGE', older, '-1', '-1', 'WITHSCORES')[2] or 0
+  for at, token in ipairs(call('LRANGE', list, '0', '-1')) do
+    if token ~= OLDER then call('ZADD', older, last + at, token) end
+  end
+  call('DEL', list)
+  call('RPUSH', list, OLDER)
+end
+
+local function remove_token(list, older, token)
+  if call('LREM', list, '1', token) == 1 then return 1 end
+  if call('ZREM', older, token) == 0 then return 0 end
+  if call('EXISTS', older) == 0 then call('LPOP', list) end
+  return 1
+end
+
 local function wake_all(space, key)
   local list = space .. 'waiters/' .. key
   local tokens = call('LRANGE', list, '0', '-1')
   if #tokens == 0 then return end
   call('DEL', list)
+  if tokens[1] == OLDER then
+    local newer, _, older = tokens, waiter_keys(space, key)
+    tokens = call('ZRANGE', older, '0', '-1')
+    call('UNLINK', older)
+    for at = 2, #newer do tokens[#tokens + 1] = newer[at] end
+  end
   local first, link = 1, string.sub(tokens[1], 1, LINK_ID_SIZE)
   for at = 2, #tokens + 1 do
     local next_link = tokens[at] and string.sub(tokens[at], 1, LINK_ID_SIZE)
@@ -83,18 +147,29 @@ local function wake_all(space, key)
   end
 end
 
+-- The first token whose link has received it, if any.
+local function wake_first(range_command, name, away)
+  local at = 0
+  repeat
+    local tokens = call(range_command, name, at, 2 * at)
+    for _, token in ipairs(tokens) do
+      local link = string.sub(token, 1, LINK_ID_SIZE)
+      if not away[link] and call('PUBLISH', WAKE_CHANNEL .. link, token) > 0 then return token end
+      away[link] = true
+    end
+    at = at + #tokens
+  until #tokens == 0
+end
+
 -- A link that is away may be dead, so it is passed over, unless all are away.
 local function wake_oldest(space, key)
-  local list, at = space .. 'waiters/' .. key, 0
-  local token = call('LINDEX', list, at)
-  while token do
-    if call('PUBLISH', WAKE_CHANNEL .. string.sub(token, 1, LINK_ID_SIZE), token) > 0 then
-      return call('LREM', list, '1', token)
-    end
-    at = at + 1
-    token = call('LINDEX', list, at)
+  local list, older = waiter_keys(space, key)
+  local oldest, away, woken = call('LINDEX', list, '0'), {[OLDER] = true}, nil
+  if not oldest then return end
+  if oldest == OLDER then
+    oldest, woken = call('ZRANGE', older, '0', '0')[1], wake_first('ZRANGE', older, away)
   end
-  if at > 0 then call('LPOP', list) end
+  remove_token(list, older, woken or wake_first('LRANGE', list, away) or oldest)
 end
 
 local function enlist(space, key, joined)
@@ -106,12 +181,13 @@ end
 -- Operations. Each takes a key space, a key and two arguments.
 
 local ops = {}
+local MAX_REWRITTEN = 512  -- the most that a write logs, beyond what it was given
 
 function ops.set(space, key, value, cached)
   local new = save(space, key, value)
   wake_all(space, key)
   if new then return 1 end
-  if cached ~= '' then call('PUBLISH', NOTICE_CHANNEL, 'stale') end
+  if cached ~= '' then drop_caches() end
   return 0
 end
 
@@ -128,16 +204,32 @@ function ops.sets(space, _, entries, cached)
   end
   if all_new then return 1 end
   call('HDEL', space .. 'bulk', unpack(keys))
-  if cached ~= '' then call('PUBLISH', NOTICE_CHANNEL, 'stale') end
+  for at = 1, count do keys[at] = space .. 'grown/' .. keys[at] end
+  call('UNLINK', unpack(keys))
+  if cached ~= '' then drop_caches() end
   return 0
 end
 
-function ops.stale()
-  return call('PUBLISH', NOTICE_CHANNEL, 'stale')
+ops.stale = drop_caches
+
+-- Replaces the link's record, and so frees a long reply in it.
+function ops.pass()
+  return 1
 end
 
 function ops.append(space, key, value)
-  return ops.set(space, key, (load(space, key) or '') .. value, '')
+  local stored = call('HGET', space .. 'keys', key) or ''
+  if (#stored + #value <= MAX_REWRITTEN and not is_bulk(stored)) or has_format_1_links() then
+    return ops.set(space, key, (load(space, key) or '') .. value, '')
+  end
+  if not is_grown(stored) then
+    value = (load(space, key) or '') .. value
+    call('HDEL', space .. 'bulk', key)
+    call('HSETNX', GENERATION_KEY, 'grown', '1')
+  end
+  call('HSET', space .. 'keys', key, BULK_MARK .. call('APPEND', space .. 'grown/' .. key, value) .. GROWN)
+  wake_all(space, key)
+  return 1
 end
 
 function ops.add(space, key, delta)
@@ -156,6 +248,7 @@ end
 
 function ops.delete(space, key)
   call('HDEL', space .. 'bulk', key)
+  call('UNLINK', space .. 'grown/' .. key)
   return call('HDEL', space .. 'keys', key)
 end
 
@@ -189,11 +282,15 @@ function ops.barrier(space, key, tokens, size)
 end
 
 function ops.recheck(space, key, token)
-  return call('LPOS', space .. 'waiters/' .. key, token) and 1 or 0
+  local list, older = waiter_keys(space, key)
+  index_if_long(list, older)
+  return (call('LPOS', list, token) or call('ZSCORE', older, token)) and 1 or 0
 end
 
 function ops.withdraw(space, key, token)
-  local removed = call('LREM', space .. 'waiters/' .. key, '1', token)
+  local list, older = waiter_keys(space, key)
+  index_if_long(list, older)
+  local removed = remove_token(list, older, token)
   -- A push may have chosen this token after its client gave up. The item then goes to the next in line.
   if removed == 0 and call('EXISTS', space .. 'queue/' .. key) == 1 then wake_oldest(space, key) end
   return removed
@@ -220,6 +317,30 @@ local function as_reply(results)
   return #results == 1 and type(results[1]) == 'number' and results[1] or results
 end
 
+local MAX_MUTABLE_FOLDERS = 4  -- each costs its writer a lease, so after these a whole key space is given up
+local SWAP_AGAIN = -1
+
+local function mutable_key(links)
+  return string.match(links, '^.*/') .. 'mutable'
+end
+
+-- Whether any of these pairs of a space and a key may be in a cache. leases.py has the protocol.
+local function announce_changes(links, args, first, last)
+  local found = false
+  for at = first, last, 2 do
+    local space, key = args[at], args[at + 1]
+    if call('HEXISTS', space .. 'keys', key) == 1 then
+      local mutable, prefix = mutable_key(links), space .. string.match(key, '^.*/')
+      if call('SISMEMBER', mutable, prefix) == 0 then
+        if call('SCARD', mutable) >= MAX_MUTABLE_FOLDERS then prefix = space end
+        if call('SADD', mutable, prefix) == 1 then call('PUBLISH', MUTABLE_CHANNEL, prefix) end
+      end
+      found = true
+    end
+  end
+  return found
+end
+
 -- A link numbers its batches and has one in flight, so the last number and its results make a resend harmless.
 function verbs.apply(args)
   local links, link, number = args[2], args[3], tonumber(args[4])
@@ -227,7 +348,11 @@ function verbs.apply(args)
   if not record then return redis.error_reply('the record of this link is gone') end
   local last, last_reply = cmsgpack.unpack(record)
   if number <= last then return number == last and last_reply or {} end
-  local results, at = {}, 5
+  local results, recorded, at = {}, {}, 5
+  if args[at] == 'guard' then  -- the length of its list follows
+    at = 7 + args[6]
+    if announce_changes(links, args, 7, at - 1) then return redis.error_reply('LEASED try again later') end
+  end
   while args[at] do
     local op, space, key, first, second = unpack(args, at, at + 4)
     at = at + 5
@@ -237,10 +362,15 @@ function verbs.apply(args)
     local ok, result = pcall(ops[op], space, key, first, second)
     if not ok then result = {err = type(result) == 'table' and result.err or result} end
     results[#results + 1] = result
+    -- A swap that failed has changed nothing, so it can be made again instead of logging the value it found.
+    if op == 'swap' and CALLER_FORMAT > 1 and type(result) == 'string' and #result > MAX_REWRITTEN then
+      result = SWAP_AGAIN
+    end
+    recorded[#results] = result
   end
-  local reply = as_reply(results)
-  call('HSET', links, link, cmsgpack.pack(number, reply))
-  return reply
+  if CALLER_FORMAT == 1 and mentions_symmetric_memory(args) then drop_caches() end
+  call('HSET', links, link, cmsgpack.pack(number, as_reply(recorded)))
+  return as_reply(results)
 end
 
 local function is_current(generation)
@@ -260,7 +390,8 @@ function verbs.greet(args)
   local _, links, link, generation, place, known_epoch, acknowledged = unpack(args)
   local current, format = unpack(call('HMGET', GENERATION_KEY, 'number', 'format'))
   if (current or format) and (tonumber(format) or math.huge) > FORMAT then
-    return {'unreadable', format or 'unknown'}
+    if CALLER_FORMAT > 1 then return {'unreadable', format or 'unknown'} end
+    return redis.error_reply('it holds data of format ' .. tostring(format) .. ', and this sidecar reads format 1')
   end
   if current and tonumber(current) > tonumber(generation) then return {'superseded', current} end
   if current ~= generation then
@@ -270,6 +401,7 @@ function verbs.greet(args)
     call('HSET', GENERATION_KEY, 'number', generation, 'epoch', new_epoch, 'place', place, 'format', FORMAT)
     call('PUBLISH', NOTICE_CHANNEL, 'begun ' .. generation)
   end
+  if CALLER_FORMAT == 1 then make_values_whole() end
   local epoch, own_place, lost = unpack(call('HMGET', GENERATION_KEY, 'epoch', 'place', 'lost'))
   if own_place ~= place then return {'misplaced', own_place} end
   local last = cmsgpack.unpack(call('HGET', links, link) or NO_BATCH)
@@ -278,7 +410,9 @@ function verbs.greet(args)
     return {'lost', epoch}
   end
   call('HSETNX', links, link, NO_BATCH)
-  return {'ok', epoch}
+  if CALLER_FORMAT == 1 then return {'ok', epoch} end
+  if tonumber(format) ~= FORMAT then call('HSET', GENERATION_KEY, 'format', FORMAT) end
+  return {'ok', epoch, unpack(call('SMEMBERS', mutable_key(links)))}
 end
 
 -- Each shard remembers its neighbour's epoch, so that a sidecar that came late still notices lost data.

@@ -3,12 +3,15 @@
 import asyncio
 import random
 from collections.abc import Callable
+from contextlib import suppress
 
 from rallypoint_engines.interface import nothing
 from rallypoint_engines.valkey.resp import RespConnection, pack
 
 FIRST_BACKOFF = 0.05
 MAX_BACKOFF = 2.0
+FIRST_LOOK_UP_PAUSE = 0.2
+LONGEST_LOOK_UP_PAUSE = 1.25
 
 
 def backoff(failures: int, ceiling: float = MAX_BACKOFF) -> float:
@@ -27,6 +30,31 @@ async def watch(connection: RespConnection, patience: float) -> None:
             connection.abort(f"it has not answered for {patience:g} s and may be frozen")
         elif not connection.awaits_reply:
             connection.send([pack((b"PING",))], 1, nothing)
+
+
+class LookUpTurns:
+    """Links whose shard has no address take turns to ask DNS, where a miss costs many queries.
+
+    That delays no start: a sidecar needs all its shards, and once one name resolves, the others ask at once.
+    """
+
+    def __init__(self) -> None:
+        self._resolved = asyncio.Event()
+        self._last_turn = 0.0
+        self._pause = FIRST_LOOK_UP_PAUSE
+
+    async def wait(self) -> None:
+        now = asyncio.get_running_loop().time()
+        self._last_turn = max(self._last_turn, now) + self._pause * random.uniform(0.8, 1.2)
+        self._pause = min(2 * self._pause, LONGEST_LOOK_UP_PAUSE)
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._last_turn):
+                await self._resolved.wait()
+
+    def resolved(self) -> None:
+        self._resolved.set()
+        self._resolved.clear()
+        self._last_turn, self._pause = 0.0, FIRST_LOOK_UP_PAUSE
 
 
 class Countdown:

@@ -7,7 +7,7 @@ from functools import partial
 from rallypoint_common.errors import RequestError
 from rallypoint_engines import counters
 from rallypoint_engines.interface import BYTES_PER_GET, KEYS_PER_GET, Done, Waiter
-from rallypoint_engines.torch_keys import is_write_once
+from rallypoint_engines.torch_keys import is_never_deleted
 from rallypoint_engines.valkey.pipeline import Pipeline, WakeToken
 from rallypoint_engines.valkey.reads import Reader, Stored, is_mark
 
@@ -34,18 +34,18 @@ class ShardedWait:
         self._tokens: list[tuple[Pipeline, WakeToken]] = []
         self._unanswered = 0
         self._unwoken = 0
-        # Write-once keys that are yet to be looked up, or looked up again once the tokens are woken.
+        # PyTorch's keys that are yet to be looked up, or looked up again once the tokens are woken.
         self._later: Sequence[bytes] = ()
         self._first_look = True
         self._forecast: Forecast | None = None
         self._over = False
 
     def start(self, keys: Sequence[bytes], forecast: Forecast) -> None:
-        if len(keys) == 1 and not is_write_once(keys[0]):
+        if len(keys) == 1 and not is_never_deleted(keys[0]):
             self._forecast = forecast
         if self._forecast and forecast.missing:
             self._take_tokens(keys)
-        elif len(keys) <= KEYS_PER_GET or all(map(is_write_once, keys)):
+        elif len(keys) <= KEYS_PER_GET or all(map(is_never_deleted, keys)):
             self._look_up(keys)
         else:
             self._take_tokens(keys)
@@ -79,7 +79,7 @@ class ShardedWait:
         elif None in stored:
             self._first_look = False
             missing = [key for key, value in zip(keys, stored, strict=True) if value is None]
-            if len(missing) > 1 and all(map(is_write_once, missing)):
+            if len(missing) > 1 and all(map(is_never_deleted, missing)):
                 # These never vanish, so one token at a time will do. Chosen at random, it takes
                 # a logarithmic number of turns in whatever order the ranks arrive.
                 awaited = missing.pop(random.randrange(len(missing)))
@@ -131,31 +131,3 @@ class ShardedWait:
         if not self._over:
             self.cancel()
             self._waiter.fail(error)
-
-
-class StandingWatch:
-    """Knows that a key is still missing from a token that has not been woken, without asking the shard."""
-
-    def __init__(self, pipeline: Pipeline, space: bytes, key: bytes) -> None:
-        self._pipeline, self._space, self._key = pipeline, space, key
-        self._token: WakeToken | None = None
-        self.missing = False
-
-    def begin(self) -> None:
-        if self._token is None:
-            self._token = self._pipeline.enlist(
-                b"park", self._space, self._key, 0, self._answered, self._ended
-            )
-
-    def stop(self, *_: object) -> None:
-        if self._token:
-            self._pipeline.withdraw(self._token)
-        self._token, self.missing = None, False
-
-    def _answered(self, answer: object) -> None:
-        self.missing = answer == 1 and self._token is not None
-
-    def _ended(self, error: RequestError | None) -> None:
-        # A shard that lost its data takes no more writes, so the key stays missing, and training goes on.
-        if error is None or error.kind != "backend":
-            self._token, self.missing = None, False

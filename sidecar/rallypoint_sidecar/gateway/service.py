@@ -9,7 +9,7 @@ import logging
 import secrets
 import socket
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import cast
 
@@ -39,6 +39,8 @@ class Gateway:
         self.processes: dict[str, Process] = {}
         self.connections: set[HookConnection] = set()
         self.broken: str | None = None
+        # Why new requests wait for this sidecar to start again, after which the hook repeats them.
+        self.postponed: Callable[[], str | None] = lambda: None
         self._facts: set[tuple[str, str]] = set()
         self._name_waits: dict[HookConnection, str] = {}
 
@@ -120,6 +122,7 @@ class HookConnection(asyncio.Protocol):
         self._unread = b""
         self._process: Process | None = None
         self._ticket: LocalTicket | None = None
+        self._postponed: str | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -184,6 +187,9 @@ class HookConnection(asyncio.Protocol):
         tickets = self._gateway.tickets
         if self._ticket is not None:
             raise ValueError("a connection carries one request")
+        self._postponed = self._gateway.postponed()
+        if self._postponed:
+            return
         if self._gateway.broken:
             self._reply(lines.ErrorReply(self._gateway.broken))
         elif isinstance(line, lines.JoinLine):
@@ -196,6 +202,8 @@ class HookConnection(asyncio.Protocol):
 
     def _expire(self) -> None:
         gateway = self._gateway
+        if self._postponed:
+            self._reply(lines.ErrorReply(f"timed out: {self._postponed}"))
         if self._ticket is None:
             return
         if unready := gateway.engine.unready:
@@ -213,7 +221,7 @@ class HookConnection(asyncio.Protocol):
 @contextlib.asynccontextmanager
 async def open_gateway(
     engine: Engine, server: StoreServer, hook_dir: Path, node: str | None, outage_timeout: float = 300
-) -> AsyncIterator[None]:
+) -> AsyncIterator[Gateway]:
     """Deliver the hook into `hook_dir`, and answer it there. Leave this before the engine closes."""
     gateway, path = Gateway(engine, server, node), hook_dir / names.SOCKET
     try:
@@ -228,7 +236,7 @@ async def open_gateway(
     watchers = gateway.follow_verdicts(), gateway.watch_outages(outage_timeout), gateway.watch_waits()
     tasks = [asyncio.create_task(watcher) for watcher in watchers]
     try:
-        yield
+        yield gateway
     finally:
         listener.close()
         path.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from typing import Protocol, cast
 from rallypoint_common.errors import ProtocolError, RequestError
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.interface import KeySpace
-from rallypoint_engines.torch_keys import CLIENT_COUNTER, NCCL_DUMP_SIGNAL
+from rallypoint_engines.torch_keys import CLIENT_COUNTER, is_polled
 from rallypoint_sidecar.tcpstore import codec
 from rallypoint_sidecar.tcpstore.codec import Request, RequestReader
 from rallypoint_sidecar.tcpstore.large_requests import LargeRequests
@@ -202,5 +202,5 @@ def _is_housekeeping(request: Request) -> bool:
     """Whether PyTorch sends this by itself, so that it does not show that the rank has used the store."""
     op = request[0]
     if op == codec.CHECK:
-        return request[1] in ([], [NCCL_DUMP_SIGNAL])
+        return all(map(is_polled, request[1]))
     return op in (codec.VALIDATE, codec.PING) or (op == codec.ADD and request[1] == CLIENT_COUNTER)

@@ -32,7 +32,3 @@ def presence(present: bool) -> Sequence[bytes]:
 def popped(result: tuple[int, bytes]) -> Sequence[bytes]:
     length, item = result
     return (encode_integer(length), *(string(item) if length else ()))
-
-
-def key_list(keys: Sequence[bytes]) -> Sequence[bytes]:
-    return (b"".join([encode_integer(len(keys)), *strings(keys)]),)

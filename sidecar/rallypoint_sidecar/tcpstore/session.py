@@ -21,6 +21,8 @@ MAX_UNACKED_WRITES = 1024
 MAX_UNACKED_BYTES = 1024 * 1024
 
 _ARRIVAL = codec.NEXT_PAIR + 1  # what is left of a BARRIER that was cancelled while it stood in line
+_MORE_KEYS = _ARRIVAL + 1  # what is left to send of the reply to LIST_KEYS
+_KEYS_PER_PIECE = 1024
 _WRITES = frozenset({codec.SET, codec.APPEND, codec.QUEUE_PUSH, codec.MULTI_SET, codec.NEXT_PAIR, _ARRIVAL})
 _SILENT = _WRITES | {codec.VALIDATE}
 
@@ -86,7 +88,7 @@ class Session:
     def answer_if_known(self, data: bytes) -> bytes | None:
         """A shortcut for a session at rest. It gives the reply that `serve` would, at far less cost."""
         key = codec.lone_read(data)
-        if key is None or (value := self._known.get(key)) is None:
+        if key is None or (value := self._known(key)) is None:
             return None
         self._prefetched = None
         self._activity.requests[data[0]] += 1
@@ -132,7 +134,7 @@ class Session:
         op = request[0]
         if self._unacked >= MAX_UNACKED_WRITES or self.unacked_bytes >= MAX_UNACKED_BYTES:
             return True
-        if op == codec.NEXT_PAIR:
+        if op in (codec.NEXT_PAIR, _MORE_KEYS):
             return False
         if op in (codec.WAIT, codec.CHECK, codec.MULTI_GET):
             return len(request[1]) != 1 or not self._shares_lane(request[1][0])
@@ -223,7 +225,19 @@ class Session:
         self._space.count_keys(self._expect(replies.integer))
 
     def _list_keys(self, request: Request) -> None:
-        self._space.list_keys(self._expect(replies.key_list))
+        self._space.list_keys(self._expect(self._begin_key_list))
+
+    def _begin_key_list(self, keys: Sequence[bytes]) -> Sequence[bytes]:
+        self.line.appendleft((_MORE_KEYS, keys, 0))
+        return replies.integer(len(keys))
+
+    def _send_more_keys(self, request: Request) -> None:
+        """Only as fast as the client reads, so that the list is never held a second time."""
+        _, keys, start = request
+        end = start + _KEYS_PER_PIECE
+        if end < len(keys) and not self._abandoned:
+            self.line.appendleft((_MORE_KEYS, keys, end))
+        self._client.send((b"".join(replies.strings(keys[start:end])),))
 
     def _ping(self, request: Request) -> None:
         self._prefetched = None
@@ -338,6 +352,7 @@ _HANDLERS: dict[int, Callable[[Session, Request], None]] = {
     codec.QUEUE_POP: Session._pop,
     codec.QUEUE_LEN: Session._queue_length,
     codec.LIST_KEYS: Session._list_keys,
+    _MORE_KEYS: Session._send_more_keys,
     codec.BARRIER: Session._barrier,
 }
 
