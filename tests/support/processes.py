@@ -84,7 +84,8 @@ class Service:
 
     def is_linked(self):
         """Whether a sidecar reaches all its shards. It stays ready without them."""
-        return self.is_ready() and self.metric("sidecar_shard_links", state="down") == 0
+        none_down = 'rallypoint_sidecar_shard_links{state="down"} 0.0'
+        return self.is_ready() and none_down in http_get(self.metrics_port, "/metrics")[1]
 
     def linked(self):
         wait_until(self.is_linked, f"{self.argv} to reach its shards")
