@@ -51,7 +51,7 @@ def injected_pass(scene, config_map):
     pods = list(scene.pods(injected=True))
     members = {pod["metadata"]["uid"]: Member.of(pod) for pod in pods}
     workload = READERS[owner.type][1](scene.indexed_job(), owner)
-    observed, status = _observed([*pods, *scene.store()]), record.recorded_status(config_map)
+    observed, status = _observed([*pods, *scene.store()]), record.resumable_status(config_map)
     plan = decide_for_injected(InjectedScene(workload, members, observed, status, scene.now, _reports(scene)))
     return outcome(plan, record.record_body(owner, "team", plan.status))
 

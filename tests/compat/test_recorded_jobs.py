@@ -21,6 +21,14 @@ def opened(outcome):
     return outcome | {"stored": outcome["stored"] | {"data": data}}
 
 
+def take_out_the_loss(status):
+    """The release had no condition for it."""
+    (intact,) = [one for one in status["conditions"] if one["type"] == "StoreIntact"]
+    assert (intact["status"], intact["reason"]) == ("False", "DataNeeded")
+    status["conditions"].remove(intact)
+    return intact["message"]
+
+
 @each_state
 def test_the_releases_roster_gets_the_same_diagnosis(state):
     released, before = recorded("diagnoses"), PASSES[state]
@@ -32,6 +40,10 @@ def test_the_releases_roster_gets_the_same_diagnosis(state):
 def test_a_distributed_job_carries_on_from_the_releases_status(state):
     released, before = recorded("job-passes"), PASSES[state]
     outcome = internals.job_pass(Scene.of(state, ROSTERS, STATUSES), before and released[before]["stored"])
+    if state == "lost":
+        loss = take_out_the_loss(outcome["stored"])
+        assert outcome["events"].pop() == {"type": "Warning", "reason": "StoreLost", "message": loss}
+        released[state]["stored"]["message"] += f"; warning: {loss}"
     assert_as_released(outcome, released[state])
 
 
@@ -41,4 +53,7 @@ def test_an_injected_job_carries_on_from_the_releases_config_map(state):
     outcome = internals.injected_pass(
         Scene.of(state, ROSTERS, STATUSES), before and released[before]["stored"]
     )
-    assert_as_released(opened(outcome), opened(released[state]))
+    outcome = opened(outcome)
+    if state == "lost":
+        take_out_the_loss(outcome["stored"]["data"]["status.json"])
+    assert_as_released(outcome, opened(released[state]))

@@ -342,11 +342,11 @@ def test_a_group_whose_password_was_collected_gets_a_new_one_and_shards_that_kno
     assert server.all("StatefulSet")[0]["metadata"]["uid"] != shards["metadata"]["uid"]
 
 
-def serve_documents(bench, documents):
+def serve_documents(bench, documents, status=200):
     async def serve():
         async def answer(request):
             return (
-                web.Response(text=documents[request.path])
+                web.Response(text=documents[request.path], status=status)
                 if request.path in documents
                 else web.Response(status=404)
             )
@@ -388,8 +388,40 @@ def test_a_shards_unreadable_answer_is_logged_once_and_said_in_the_status(
     run_worker(bench.server, gang)
     bench.settle()
     assert words in gang.status()["message"]
+    assert gang.status()["phase"] == "Rendezvous"
     assert "missing" not in gang.status(), "no rank may be blamed on a roster that was not read"
     assert sum(words in line for line in caplog.messages) == 1
     documents["/status"] = '{"backlog": 1, "attempt": 0, "lost": false, "later": 1}'
     bench.settle()
     assert (words in gang.status()["message"]) == (path == "/roster")
+
+
+def test_the_budget_that_an_earlier_release_made_is_removed(bench, gang):
+    metadata = bench.server.all("NetworkPolicy")[0]["metadata"] | {"uid": "old"}
+    bench.server.put({"kind": "PodDisruptionBudget", "metadata": metadata, "spec": {"maxUnavailable": 0}})
+    bench.restart()
+    bench.settle()
+    assert bench.writes() == [("DELETE", "PodDisruptionBudget", 200)]
+
+
+def test_a_shard_that_is_not_ready_is_asked_why(bench, gang):
+    serve_documents(bench, {"/readyz": "No space left on device\n"}, status=503)
+    shard = run_shard(bench.server)
+    shard["status"]["conditions"] = []
+    shard["status"]["containerStatuses"][0]["state"]["running"]["startedAt"] = timestamp(time.time() - 60)
+    bench.server.put(shard)
+    bench.settle()
+    assert "runs, but is not ready: No space left on device" in gang.status()["message"]
+
+
+def test_a_loss_that_idle_sidecars_mend_between_two_passes_is_told_once(bench):
+    job, documents = InjectedJob(bench.server), {}
+    serve_documents(bench, documents)
+    bench.settle()
+    run_shard(bench.server)
+    for generation, told in (0, []), (1, ["StoreLost"]), (1, ["StoreLost"]):
+        status = {"backlog": 1, "attempt": generation, "lost": False, "data_lost": False}
+        documents["/status"] = json.dumps(status)
+        bench.settle()
+        assert [event["reason"] for event in bench.server.all("Event")] == told
+    assert "Renewed" in [condition["reason"] for condition in job.status()["conditions"]]

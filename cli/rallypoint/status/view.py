@@ -14,7 +14,7 @@ _BAR_WIDTH = 24
 _PHASE_STYLES = {"Running": "green", "Succeeded": "green", "Failed": "red", "Restarting": "yellow"}
 _NO_STATUS = "the operator has not written a status yet: is it running, and does it watch this namespace?"
 # The conditions that are worth a line when they are false.
-_SHOULD_HOLD = ("StoreReady", "HookActive")
+_SHOULD_HOLD = ("StoreReady", "StoreIntact", "HookActive")
 _STORELESS = ("Succeeded", "Failed", "Suspended")
 
 

@@ -45,9 +45,7 @@ async def provide_store(cluster: Cluster, request: StoreRequest) -> None:
     gang, observed = request.gang, cluster.observed(request.gang)
     if observed.shard_set is None:
         await provide_password(cluster, gang, request.password_owners)
-    for body in store.store_surroundings(request, cluster.installation):
-        if not observed.has(body):
-            await cluster.create(gang, body)
+    await _provide_surroundings(cluster, request)
     if observed.shard_set is None:
         request = await _fitted(cluster, request)
         refusal = await admission_refusal(cluster, request, store.shard_sysctls(request.options))
@@ -81,6 +79,18 @@ async def _fitted(cluster: Cluster, request: StoreRequest) -> StoreRequest:
         shard_set = await api.create(store.shard_set(request, installation), dry_run=True)
         return replace(request, beside_kueue=kueue.would_queue_set(shard_set))
     return request
+
+
+async def _provide_surroundings(cluster: Cluster, request: StoreRequest) -> None:
+    gang, observed = request.gang, cluster.observed(request.gang)
+    wanted = store.store_surroundings(request, cluster.installation)
+    for body in wanted:
+        if not observed.has(body):
+            await cluster.create(gang, body)
+    # An earlier release gave every store a budget, which would block drains for as long as the job runs.
+    for child in observed.others:
+        if child.kind == "PodDisruptionBudget" and all(body["kind"] != child.kind for body in wanted):
+            await cluster.delete(gang, child)
 
 
 def _insist_if_required(request: StoreRequest, refusal: str) -> None:

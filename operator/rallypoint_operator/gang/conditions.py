@@ -35,7 +35,9 @@ def merged(
     return list(by_type.values())
 
 
+def find(status: JobStatus, condition_type: str) -> StatusCondition | None:
+    return next((one for one in status.get("conditions", ()) if one["type"] == condition_type), None)
+
+
 def is_true(status: JobStatus, condition_type: str) -> bool:
-    return any(
-        one["type"] == condition_type and one["status"] == "True" for one in status.get("conditions", ())
-    )
+    return (found := find(status, condition_type)) is not None and found["status"] == "True"

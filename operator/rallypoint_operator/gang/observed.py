@@ -53,6 +53,7 @@ class Pod(Child):
     address: str = ""
     running: bool = False
     ready: bool = False
+    ready_changed_at: float = 0
     ended: bool = False
     finished_at: float | None = None
     """When its last container exited, unless the kubelet evicted it."""
@@ -180,6 +181,9 @@ def _pod(body: Json, common: Json) -> Pod:
         address=status.get("podIP", ""),
         running=any("running" in state for state in states),
         ready=conditions.get("Ready", {}).get("status") == "True",
+        ready_changed_at=epoch(stamp)
+        if (stamp := conditions.get("Ready", {}).get("lastTransitionTime"))
+        else 0,
         ended=status.get("phase") in ("Succeeded", "Failed"),
         finished_at=max(map(epoch, exits)) if exits and all(exits) else None,
         removed_at=min(removals, default=None),

@@ -4,11 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar, Unpack, cast
 
 from rallypoint_contracts import wire
-from rallypoint_contracts.status import Cause, InjectedStatus, JobStatus, Phase
-from rallypoint_operator.diagnosis import STATUS_SCHEMA, Diagnosis
+from rallypoint_contracts.status import InjectedStatus, JobStatus, Phase
 from rallypoint_operator.diagnosis.text import epoch, timestamp
 from rallypoint_operator.gang.conditions import Condition, merged
-from rallypoint_operator.gang.store_state import StoreReports
 
 S = TypeVar("S", bound=JobStatus)
 
@@ -34,19 +32,6 @@ def status_in(
     if phase != before.get("phase") or "phaseTime" not in before:
         fields["phaseTime"] = timestamp(now)
     return changed(before, **fields)
-
-
-def diagnosed(before: S, diagnosis: Diagnosis, reports: StoreReports) -> S:
-    """The diagnosis replaces all of its fields, also those to which it gives no value."""
-    status = changed(before, *STATUS_SCHEMA, **diagnosis.status)
-    if not reports.unreadable:
-        return status
-    known: JobStatus = status
-    # Without a roster, every rank that runs looks as if it had not reached init.
-    if reports.roster is None and {one["cause"] for one in known.get("missing", ())} == {Cause.NOT_IN_INIT}:
-        message = f"cannot tell which ranks have joined: {reports.unreadable}"
-        return changed(status, "missing", ranks={"expected": known["ranks"]["expected"]}, message=message)
-    return changed(status, message=f"{known['message']}; warning: {reports.unreadable}")
 
 
 def decode_status(text: str, what: str) -> InjectedStatus:

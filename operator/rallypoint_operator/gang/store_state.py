@@ -1,17 +1,15 @@
 """Judges a gang's store from its pods and from what its shards report."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rallypoint_contracts.roster import Roster
 from rallypoint_contracts.shard_status import ShardStatus
 from rallypoint_operator.children.store import UNSAFE_SYSCTLS
-from rallypoint_operator.diagnosis.text import some
 from rallypoint_operator.gang.conditions import Condition
 from rallypoint_operator.gang.observed import Observed, Pod
 from rallypoint_operator.gang.plan import Rejection
+from rallypoint_operator.gang.shard_troubles import first_trouble
 from rallypoint_operator.spec.model import Store
-
-SHARD_EVICTED = "ShardEvicted"
 
 
 @dataclass(frozen=True)
@@ -21,14 +19,35 @@ class StoreReports:
     roster: Roster | None = None
     unreadable: str = ""
     """Why an answer could not be used, if one could not."""
+    complaints: dict[str, str] = field(default_factory=dict)
+    """What /readyz says on each shard that is not ready."""
+    renewed_at: float | None = None
+    """When the generation was seen to rise. An injected gang's sidecars raise it only after a loss."""
 
-    def roster_of(self, attempt: int) -> Roster | None:
-        return self.roster if self.roster and self.roster["attempt"] == attempt else None
+    def of_attempt(self, attempt: int) -> "StoreReports":
+        """For a gang whose attempts are the store's generations. A shard keeps its backlog through them."""
+        statuses = {
+            name: status if status["attempt"] == attempt else _between_generations(status)
+            for name, status in self.statuses.items()
+        }
+        roster = self.roster if self.roster and self.roster["attempt"] == attempt else None
+        return replace(self, statuses=statuses, roster=roster, renewed_at=None)
 
-    def lost(self, attempt: int) -> list[str]:
-        """The shards that lack data which this attempt has asked for."""
-        statuses = self.statuses.items()
-        return sorted(name for name, status in statuses if status["lost"] and status["attempt"] == attempt)
+    @property
+    def needed(self) -> list[str]:
+        """The shards that lack data which a rank has asked for."""
+        return sorted(name for name, status in self.statuses.items() if status["lost"])
+
+    @property
+    def emptied(self) -> list[str]:
+        """The shards that lack data, asked for or not."""
+        return sorted(
+            name for name, status in self.statuses.items() if status["lost"] or status.get("data_lost")
+        )
+
+
+def _between_generations(status: ShardStatus) -> ShardStatus:
+    return {"backlog": status["backlog"], "attempt": None, "lost": False}
 
 
 def _own_pods(observed: Observed) -> list[Pod]:
@@ -52,39 +71,31 @@ def tuning_advice() -> str:
     )
 
 
-def store_ready(observed: Observed, rejection: Rejection | None = None) -> Condition:
-    ready = _shards_ready(observed)
+def store_ready(
+    observed: Observed,
+    rejection: Rejection | None = None,
+    reports: StoreReports | None = None,
+    now: float = 0,
+) -> Condition:
+    """Without `now`, no shard counts as late."""
+    ready = _shards_ready(observed, reports or StoreReports(), now)
     if rejection and not ready.holds:
         return Condition("StoreReady", False, rejection.reason, rejection.message)
     return ready
 
 
-def shard_evicted(observed: Observed, began: float) -> Condition | None:
-    """The pod is soon gone, and the job may miss its data only hours later, so the status keeps this."""
-    evicted = sorted(
-        {pod.name for pod in observed.shards if pod.disrupted and (pod.removed_at or 0) >= began}
-    )
-    if not evicted:
-        return None
-    message = f"shard {some(evicted[:3], len(evicted))} was evicted or preempted"
-    return Condition(SHARD_EVICTED, True, "Evicted", message)
-
-
-def _shards_ready(observed: Observed) -> Condition:
+def _shards_ready(observed: Observed, reports: StoreReports, now: float) -> Condition:
     shard_set = observed.shard_set
     if shard_set is None or shard_set.deleting:
         return Condition("StoreReady", False, "NoShards", "the store has no shards")
-    pods = sorted(
-        (pod for pod in _own_pods(observed) if not pod.gone and not pod.ended), key=lambda pod: pod.name
-    )
-    unready = [pod for pod in pods if not pod.ready or pod.deleting]
-    if len(pods) < shard_set.replicas and (rejection := observed.pod_rejections.get(shard_set.uid)):
+    pods = sorted((pod for pod in _own_pods(observed) if not pod.gone), key=lambda pod: pod.name)
+    too_few = sum(not pod.ended for pod in pods) < shard_set.replicas
+    if too_few and (rejection := observed.pod_rejections.get(shard_set.uid)):
         return Condition("StoreReady", False, "Rejected", rejection)
-    for pod in unready:
-        if pod.state.detail:
-            message = f"shard {pod.name} is not ready ({pod.state.obstacle}: {pod.state.detail})"
-            return Condition("StoreReady", False, str(pod.state.obstacle), message)
-    if unready or len(pods) < shard_set.replicas:
+    unready = [pod for pod in pods if not pod.ready or pod.deleting or pod.ended]
+    if trouble := first_trouble(unready, reports.complaints, now):
+        return Condition("StoreReady", False, trouble.reason, trouble.message)
+    if unready or too_few:
         return Condition("StoreReady", False, "ShardsNotReady", "the shards are not ready yet")
     return Condition("StoreReady", True, "ShardsReady", "every shard is ready")
 

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rallypoint_contracts.status import STOPPED, Cause, FirstFailure, InjectedStatus, Phase, RestartCause
-from rallypoint_operator.diagnosis import Event, Observation, diagnose
-from rallypoint_operator.diagnosis.text import counted, epoch, some, timestamp
-from rallypoint_operator.gang.conditions import Condition
+from rallypoint_operator.diagnosis import Event, Observation
+from rallypoint_operator.diagnosis.failures import LOST_PEER
+from rallypoint_operator.diagnosis.text import counted, epoch, timestamp
+from rallypoint_operator.gang.conditions import Condition, find
+from rallypoint_operator.gang.losses import DATA_NEEDED, RENEWED, STORE_INTACT, cause_of_loss, shards_named
 from rallypoint_operator.gang.plan import IDLE_SECONDS, Plan
-from rallypoint_operator.gang.progress import diagnosed_conditions, phase_of, unstarted
-from rallypoint_operator.gang.statuses import changed, diagnosed, status_in
-from rallypoint_operator.gang.store_state import store_ready, store_tuned
+from rallypoint_operator.gang.progress import Snapshot, followed, unstarted
+from rallypoint_operator.gang.statuses import changed, status_in
+from rallypoint_operator.gang.store_state import store_ready
 from rallypoint_operator.injection.scene import Scene, store_in_use
 from rallypoint_operator.names import INJECT_LABEL
 
@@ -49,7 +51,7 @@ def _store_in_use(scene: Scene, status: InjectedStatus, stopped: Phase | None) -
 
 def _store_idle(scene: Scene, status: InjectedStatus, stopped: Phase | None) -> Plan:
     status = changed(status, idleTime=status.get("idleTime") or timestamp(scene.now))
-    if not (stopped or _is_long_idle(scene, status) or _lost_shards(scene)):
+    if not (stopped or _is_long_idle(scene, status) or scene.reports.emptied):
         return Plan(status, wake_after=1)
     return Plan(status, "release", wake_after=IDLE_SECONDS if stopped else LINGER_SECONDS)
 
@@ -99,12 +101,26 @@ def _turning_points(status: InjectedStatus) -> Iterator[float]:
 
 def _with_restart(status: InjectedStatus) -> dict[str, int]:
     """The restarts by cause, once the present attempt has given way to the next."""
-    causes, failure = status.get("restartsByCause", {}), _failure(status)
+    causes = status.get("restartsByCause", {})
     if status["phase"] in STOPPED:
         return causes
-    crashed = failure and failure["reason"] != Cause.DISRUPTED
-    cause = (RestartCause.WORKER_FAILED if crashed else RestartCause.POD_LOST).value
+    cause = _restart_cause(status).value
     return causes | {cause: causes.get(cause, 0) + 1}
+
+
+def _restart_cause(status: InjectedStatus) -> RestartCause:
+    failure, intact = _failure(status), find(status, STORE_INTACT)
+    if failure is None or failure["reason"] == Cause.DISRUPTED:
+        return RestartCause.POD_LOST
+    if intact is None:
+        return RestartCause.WORKER_FAILED
+    # The sidecars renew the store as soon as their ranks have failed, which is before any pod is replaced.
+    renewed_since = (
+        intact.get("reason") == RENEWED and intact.get("lastTransitionTime", "") >= failure["time"]
+    )
+    if intact.get("reason") == DATA_NEEDED or (renewed_since and failure["reason"] == LOST_PEER):
+        return cause_of_loss(status)
+    return RestartCause.WORKER_FAILED
 
 
 def _diagnosed(scene: Scene, status: InjectedStatus) -> tuple[InjectedStatus, list[Event]]:
@@ -120,9 +136,12 @@ def _diagnosed(scene: Scene, status: InjectedStatus) -> tuple[InjectedStatus, li
     )
     if not scene.roles:
         return status_in(status, scene.now, Phase.PENDING, "NoPods", [ready], message=_NO_PODS), []
-    diagnosis = diagnose(observation, status, scene.now)
-    status, events = diagnosed(status, diagnosis, scene.reports), list(diagnosis.events)
+    options = scene.asking[0].store if scene.asking else None
+    snapshot = Snapshot(observation, scene.observed, scene.reports, ready, options, scene.now)
+    status, diagnosis = followed(status, snapshot)
+    events = list(diagnosis.events)
     if ready.reason in _WARNINGS:
+        events = [event for event in events if event.reason != ready.reason]
         events.append(Event("Warning", ready.reason, ready.message))
     # Admission's warnings reach only the pods' controller.
     cautions = dict.fromkeys(one for member in scene.asking for one in member.cautions)
@@ -134,10 +153,7 @@ def _diagnosed(scene: Scene, status: InjectedStatus) -> tuple[InjectedStatus, li
         )
         status["message"] = f"{problem}; {status['message']}"
         events.append(Event("Warning", "PartlyLabelled", problem))
-    tuned = store_tuned(scene.asking[0].store, scene.observed, scene.reports) if scene.asking else None
-    phase, reason = phase_of(diagnosis, scene.pods_since(began), ready, None)
-    conditions = [ready, tuned, *diagnosed_conditions(diagnosis)]
-    return status_in(status, scene.now, phase, reason, conditions), events
+    return status, events
 
 
 def _stop_shown(scene: Scene, status: InjectedStatus) -> Phase | None:
@@ -164,10 +180,6 @@ def _stop(scene: Scene, status: InjectedStatus, phase: Phase) -> InjectedStatus:
     return status_in(status, scene.now, phase, phase.value, [released])
 
 
-def _lost_shards(scene: Scene) -> list[str]:
-    return sorted(name for name, status in scene.reports.statuses.items() if status["lost"])
-
-
 def _is_outgrown(scene: Scene) -> bool:
     """Every pod asks for another number of shards than the store has."""
     shard_set, counts = scene.observed.shard_set, {member.shards for member in scene.asking}
@@ -182,9 +194,7 @@ def _store_condition(scene: Scene) -> Condition:
             "template the same rallypoint.dev/shards, and delete the pods that have another"
         )
         return Condition("StoreReady", False, "ShardCountMismatch", message)
-    if lost := _lost_shards(scene):
-        message = (
-            f"shard {some(lost[:3], len(lost))} lost data that the job needs, so its ranks must start again"
-        )
+    if needed := scene.reports.needed:
+        message = f"{shards_named(needed)} lost data that the job needs, so its ranks must start again"
         return Condition("StoreReady", False, "StoreLost", message)
-    return store_ready(scene.observed, scene.rejection)
+    return store_ready(scene.observed, scene.rejection, scene.reports, scene.now)

@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-from rallypoint_contracts.status import Cause, FirstFailure, JobStatus, Phase, RestartCause
+from rallypoint_contracts.status import Cause, FirstFailure, Phase, RestartCause
 from rallypoint_operator import worker_env
-from rallypoint_operator.diagnosis import Diagnosis, Event, Observation, diagnose
+from rallypoint_operator.diagnosis import Event, Observation
 from rallypoint_operator.diagnosis.text import counted, epoch, timestamp
 from rallypoint_operator.gang.conditions import Condition
 from rallypoint_operator.gang.plan import Plan
-from rallypoint_operator.gang.progress import diagnosed_conditions, phase_of, unstarted
-from rallypoint_operator.gang.statuses import diagnosed, status_in
-from rallypoint_operator.gang.store_state import shard_evicted, store_ready, store_tuned
+from rallypoint_operator.gang.progress import Snapshot, followed, unstarted
+from rallypoint_operator.gang.store_state import store_ready
 from rallypoint_operator.lifecycle import endings
 from rallypoint_operator.lifecycle.causes import AttemptEnd, attempt_end
 from rallypoint_operator.lifecycle.facts import Facts
@@ -22,9 +21,15 @@ def succeeded(facts: Facts) -> bool:
 
 
 def supervise(facts: Facts) -> Plan:
-    ready, pod_problem = store_ready(facts.observed, facts.rejection), _pod_problem(facts)
-    diagnosis = _diagnose(facts, ready, pod_problem)
-    facts = replace(facts, status=_status(facts, diagnosis, ready, pod_problem))
+    facts = replace(facts, reports=facts.reports.of_attempt(facts.attempt))
+    ready = store_ready(facts.observed, facts.rejection, facts.reports, facts.now)
+    pod_problem = _pod_problem(facts)
+    status, diagnosis = followed(facts.status, _snapshot(facts, ready, pod_problem))
+    # The diagnosis gives the refusal itself, as the reason why some ranks have no pod.
+    told = not diagnosis.failure and any(one["cause"] == Cause.NO_POD for one in status.get("missing", ()))
+    if pod_problem and not told:
+        status["message"] = f"{pod_problem}; {status['message']}"
+    facts = replace(facts, status=status)
     events = list(diagnosis.events)
     if facts.status["reason"] == "Rejected":
         events.append(Event("Warning", "Rejected", pod_problem or ready.message))
@@ -45,41 +50,22 @@ def _pod_problem(facts: Facts) -> str | None:
     return None
 
 
-def _began(facts: Facts) -> float:
-    return max([epoch(facts.status["launchTime"]), *(job.resumed_at for job in facts.jobs)])
-
-
-def _diagnose(facts: Facts, ready: Condition, pod_problem: str | None) -> Diagnosis:
+def _snapshot(facts: Facts, ready: Condition, pod_problem: str | None) -> Snapshot:
     spec = facts.job.spec
     observation = Observation(
         roles=[worker_env.Role(role.name, role.nodes, role.procs_per_node) for role in spec.all_roles],
         workers=[replace(pod.state, failure=None) if pod.done else pod.state for pod in facts.pods],
-        roster=facts.reports.roster_of(facts.attempt),
+        roster=facts.reports.roster,
         attempt=facts.attempt,
-        began=_began(facts),
+        began=max([epoch(facts.status["launchTime"]), *(job.resumed_at for job in facts.jobs)]),
         store_problem=None if ready.holds else ready.message,
         pod_problem=pod_problem,
         rendezvous_timeout=spec.rendezvous_timeout_seconds,
         uses_hook=spec.connect == "Hook",
     )
-    return diagnose(observation, facts.status, facts.now)
-
-
-def _status(facts: Facts, diagnosis: Diagnosis, ready: Condition, pod_problem: str | None) -> JobStatus:
-    conditions = [
-        ready,
-        store_tuned(facts.job.spec.store, facts.observed, facts.reports),
-        *diagnosed_conditions(diagnosis),
-        shard_evicted(facts.observed, _began(facts)),
-    ]
-    phase, reason = phase_of(diagnosis, facts.pods, ready, pod_problem)
-    status = diagnosed(facts.status, diagnosis, facts.reports)
-    status = status_in(status, facts.now, phase, reason, conditions)
-    # The diagnosis gives the refusal itself, as the reason why some ranks have no pod.
-    told = not diagnosis.failure and any(one["cause"] == Cause.NO_POD for one in status.get("missing", ()))
-    if pod_problem and not told:
-        status["message"] = f"{pod_problem}; {status['message']}"
-    return status
+    return Snapshot(
+        observation, facts.observed, facts.reports, ready, spec.store, facts.now, bool(pod_problem)
+    )
 
 
 def _carry_on(facts: Facts) -> Plan:
@@ -115,7 +101,7 @@ def _end_attempt(facts: Facts, end: AttemptEnd) -> Plan:
 
 def _first_failure(facts: Facts, end: AttemptEnd) -> FirstFailure:
     """A worker that fails for want of lost data is a victim."""
-    if facts.first_failure and end.cause is not RestartCause.STORE_LOST:
+    if facts.first_failure and not end.lacks_data:
         return facts.first_failure
     return {
         "attempt": facts.attempt,

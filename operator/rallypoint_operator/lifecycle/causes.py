@@ -7,10 +7,10 @@ from functools import cached_property
 from rallypoint_contracts.status import Cause, FirstFailure, RestartCause
 from rallypoint_operator.diagnosis import Diagnosis
 from rallypoint_operator.diagnosis.failures import LOST_PEER
-from rallypoint_operator.diagnosis.text import some
+from rallypoint_operator.diagnosis.victim_errors import marks_lost_store
 from rallypoint_operator.gang.conditions import is_true
+from rallypoint_operator.gang.losses import SHARD_EVICTED, cause_of_loss, shards_named
 from rallypoint_operator.gang.observed import Pod
-from rallypoint_operator.gang.store_state import SHARD_EVICTED
 from rallypoint_operator.lifecycle.facts import Facts
 
 # How long to wait for the worker at fault to be reported in full.
@@ -21,6 +21,7 @@ CULPRIT_SECONDS = 5
 class AttemptEnd:
     cause: RestartCause
     message: str
+    lacks_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,21 @@ class _Signs:
     def broken(self) -> bool:
         failed = any(pod.state.failed and not pod.done for pod in self.facts.pods)
         return bool(failed or self.interrupted or self.given_up or self.job_deleted or self.diagnosis.verdict)
+
+    @property
+    def start_up_is_stuck(self) -> bool:
+        """If a shard has lost its data. Its sidecars then let no more workers start, and no world meet."""
+        started = sum(worker.state.started is not None for worker in self.facts.pods)
+        ranks = self.facts.status.get("ranks")
+        waiting = ranks is not None and ranks.get("joined", 0) > 0
+        return waiting or started < sum(role.nodes for role in self.facts.job.spec.all_roles)
+
+    @property
+    def was_refused_by_the_store(self) -> bool:
+        """The first worker to fail. A shard does not hear of a second init that it cannot serve."""
+        first = self.first.get("pod") if self.first else None
+        ends = [pod.state.failure for pod in self.facts.pods if pod.name == first]
+        return any(end and marks_lost_store(end.last_words) for end in ends) and not self.awaits_culprit
 
     @cached_property
     def awaits_culprit(self) -> bool:
@@ -83,13 +99,25 @@ def _job_saw_an_eviction(signs: _Signs) -> AttemptEnd | None:
 
 
 def _store_lost(signs: _Signs) -> AttemptEnd | None:
-    """Once the ranks have met, training may never need the lost keys. If it does, a worker fails."""
-    facts = signs.facts
-    lost = facts.reports.lost(facts.attempt)
-    if not lost or (signs.diagnosis.running and not signs.broken):
+    """Training may never need the lost keys, and neither may a program that never joins."""
+    reports = signs.facts.reports
+    if signs.diagnosis.running:
+        missed = signs.broken and (reports.needed or signs.was_refused_by_the_store)
+    else:
+        missed = reports.needed or signs.broken or signs.start_up_is_stuck
+    if not (reports.emptied and missed):
         return None
-    cause = RestartCause.DISRUPTION if is_true(facts.status, SHARD_EVICTED) else RestartCause.STORE_LOST
-    return AttemptEnd(cause, f"shard {some(lost[:3], len(lost))} lost data that the job needs")
+    message = f"{shards_named(reports.needed or reports.emptied)} lost data that the job needs"
+    return AttemptEnd(cause_of_loss(signs.facts.status), message, lacks_data=True)
+
+
+def _evicted_shard_is_away(signs: _Signs) -> AttemptEnd | None:
+    """A rank that needs a shard which finds no new node fails at its own timeout."""
+    status = signs.facts.status
+    away = is_true(status, SHARD_EVICTED) and not is_true(status, "StoreReady")
+    if not (away and signs.broken and signs.first and signs.was_refused_by_the_store):
+        return None
+    return AttemptEnd(RestartCause.DISRUPTION, f"an evicted shard is not back yet: {signs.first['message']}")
 
 
 def _ranks_cannot_meet(signs: _Signs) -> AttemptEnd | None:
@@ -126,6 +154,7 @@ _RULES: tuple[Callable[[_Signs], AttemptEnd | None], ...] = (
     _worker_evicted,
     _job_saw_an_eviction,
     _store_lost,
+    _evicted_shard_is_away,
     _ranks_cannot_meet,
     _job_deleted,
     _worker_failed,

@@ -53,10 +53,7 @@ def _has_begun(facts: Facts) -> bool:
 
 
 def _store_condition(facts: Facts) -> Condition:
-    ready = store_ready(facts.observed)
-    if facts.rejection and not ready.holds:
-        return Condition("StoreReady", False, facts.rejection.reason, facts.rejection.message)
-    return ready
+    return store_ready(facts.observed, facts.rejection, facts.reports, facts.now)
 
 
 def _waiting_message(ready: Condition) -> str:
