@@ -1,11 +1,14 @@
 """The real operator, with kopf, against an API server whose tokens expire and that has bad times."""
 
+import asyncio
+import contextlib
 import subprocess
 import sys
 import time
 
 import pytest
 
+from rallypoint_operator.control.watches import _run_to_the_end
 from support.api_server import ApiServer
 from support.processes import RALLYPOINT, free_port, http_get, wait_until
 from support.specs import document
@@ -100,6 +103,24 @@ def test_outlasts_5xx_answers_at_its_start_in_requests_and_inside_a_watch(server
     server.end_watches(500)
     operator.terminate()  # while kopf winds down
     assert operator.wait(30) == 0
+
+
+def test_a_watcher_that_swallows_its_cancellation_cannot_leave_it_blind():
+    async def stubborn():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Future()
+        await asyncio.Future()
+
+    async def failing():
+        raise RuntimeError("a watch has failed")
+
+    async def run():
+        ours = asyncio.all_tasks()
+        async with asyncio.timeout(30):
+            await _run_to_the_end([asyncio.create_task(one()) for one in (stubborn, failing)], ours)
+
+    with pytest.raises(RuntimeError, match="a watch has failed"):
+        asyncio.run(run())
 
 
 @pytest.mark.full

@@ -6,7 +6,7 @@ There are no kopf change handlers, timers or daemons, so kopf writes nothing and
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import kopf
@@ -16,6 +16,8 @@ from rallypoint_operator.control.api import RESOURCES
 from rallypoint_operator.control.login import Login
 from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.names import Json
+
+_WIND_DOWN_SECONDS = 2
 
 logger = logging.getLogger(__name__)
 
@@ -60,12 +62,27 @@ class Watches:
             )
             # kopf has just taken SIGTERM, and would swallow one that comes while it winds down.
             self._take_signals()
-            await kopf.run_tasks(tasks, ignored=not_kopfs)
+            await _run_to_the_end(tasks, not_kopfs)
         except Exception as error:  # kopf keeps the classes of its errors private
             cause = error.__cause__ or error
             if getattr(cause, "status", None) == 403:  # kopf has tried for a minute
                 raise SetupError(f"a watch is forbidden: {plain(str(cause))}") from None
             logger.warning("the watches start again after %r", cause)
+
+
+async def _run_to_the_end(tasks: Collection[asyncio.Task[Any]], not_kopfs: set[asyncio.Task[Any]]) -> None:
+    """A watcher can swallow the one cancellation that kopf sends it, and kopf then waits for it for ever."""
+    running = asyncio.create_task(kopf.run_tasks(tasks, ignored=not_kopfs))
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    except asyncio.CancelledError:
+        running.cancel()
+        raise
+    finally:
+        while not (await asyncio.wait([running], timeout=_WIND_DOWN_SECONDS))[0]:
+            for task in asyncio.all_tasks() - not_kopfs - {running}:
+                task.cancel()
+    running.result()
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
