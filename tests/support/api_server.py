@@ -67,7 +67,7 @@ class ApiServer(ThreadingHTTPServer):
         self.token = None
         self.intercept = lambda method, kind: None
         """Runs before each request, and may return the status code to fail it with."""
-        self.changed, self._watch_ends = threading.Condition(), []
+        self.changed, self._watch_ends = threading.Condition(), {kind: [] for kind in KINDS}
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
@@ -107,22 +107,24 @@ class ApiServer(ThreadingHTTPServer):
             self.put(self.objects[kind, name], "DELETED")
             return self.objects.pop((kind, name))
 
-    def end_watches(self, code=None):
-        """With a code, by the ERROR line that an API server sends when its storage fails."""
+    def end_watches(self, code=None, kind=None):
+        """Of one kind, or all. With a code, by the ERROR line of an API server whose storage fails."""
         with self.changed:
-            self._watch_ends.append(code)
+            for one in [kind] if kind else KINDS:
+                self._watch_ends[one].append(code)
             self.changed.notify_all()
 
     def watch(self, kind, query):
-        sent, ends = int(query.get("resourceVersion", 0)), len(self._watch_ends)
-        while len(self._watch_ends) == ends:
+        sent, codes = int(query.get("resourceVersion", 0)), self._watch_ends[kind]
+        ends = len(codes)
+        while len(codes) == ends:
             with self.changed:
-                self.changed.wait_for(lambda: len(self.history) > sent or len(self._watch_ends) > ends)  # noqa: B023
+                self.changed.wait_for(lambda: len(self.history) > sent or len(codes) > ends)  # noqa: B023
                 news, sent = self.history[sent:], len(self.history)
             yield from (
                 one for one in news if one["object"]["kind"] == kind and _selected(one["object"], query)
             )
-        if code := self._watch_ends[ends]:
+        if code := codes[ends]:
             yield {"type": "ERROR", "object": _failure(code, "InternalError")[1]}
 
     def answer(self, method, kind, name, query, body):

@@ -97,10 +97,15 @@ def test_outlasts_5xx_answers_at_its_start_in_requests_and_inside_a_watch(server
     fail_until(lambda: answered(server, "WATCH", 503))
     assert_serves(server, operator, "second")
     server.requests.clear()
-    server.end_watches(500)
-    wait_for(operator, lambda: ("GET", None, 200) in server.requests, "a new discovery")
+    server.end_watches(500, "Pod")
+
+    def starts_again_while_another_watch_is_busy():
+        server.put(server.all("Service")[0])
+        return ("GET", None, 200) in server.requests
+
+    wait_for(operator, starts_again_while_another_watch_is_busy, "a new discovery")
     assert_serves(server, operator, "third")
-    server.end_watches(500)
+    server.end_watches(500, "Pod")
     operator.terminate()  # while kopf winds down
     assert operator.wait(30) == 0
 
