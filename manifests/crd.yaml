@@ -5601,7 +5601,7 @@ spec:
                   properties:
                     cause: {type: string, description: 'One of OOMKilled, Crashed, Disrupted, Unschedulable, ImagePull, CannotStart,
                         Exited, StoreUnreachable, HookNotLoaded, NoSuchRank, NoPod, NotScheduled, Starting, NotInInit.'}
-                    ranks: {type: string, description: 'The ranks, as ranges.'}
+                    ranks: {type: string, description: 'The ranks, as ranges. Empty where only their number is known.'}
                     rankCount: {type: integer, description: How many ranks.}
                     podCount: {type: integer, description: How many pods.}
                     pods:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from bench.startup import headline, hop, projection, real_init, scale
+from bench.startup import against_release, headline, hop, projection, real_init, scale
 from bench.startup.report import Report
 from rallypoint_common.host import raise_descriptor_limit
 
@@ -20,6 +20,7 @@ PARTS = {
     "shards": scale.shards,
     "links": scale.links,
     "projection": projection.run,
+    "release": against_release.run,
     "real-init": real_init.run,
 }
 

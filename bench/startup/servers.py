@@ -73,18 +73,20 @@ def saturated(stock_store):
 
 
 @contextmanager
-def rallypoint(shard_count=4, sidecar_count=MAX_SIDECARS):
+def rallypoint(shard_count=4, sidecar_count=MAX_SIDECARS, prefix=()):
     """Sidecars as a pod runs them: with the hook's gateway and the metrics port."""
     with (
         tempfile.TemporaryDirectory() as folder,
         tempfile.TemporaryDirectory(dir="/dev/shm") as in_memory,
         Services(folder) as services,
     ):
-        shards = services.shards(shard_count)
+        shards = [services.shard(prefix=prefix).ready() for _ in range(shard_count)]
         hooks = [Path(in_memory, f"hook-{index}") for index in range(sidecar_count)]
         sidecars = []
         for index, hook in enumerate(hooks):
-            sidecars.append(services.sidecar(shards, "--hook-dir", hook, "--node", f"node-{index}"))
+            sidecars.append(
+                services.sidecar(shards, "--hook-dir", hook, "--node", f"node-{index}", prefix=prefix)
+            )
             sidecars[max(0, index - 3)].ready()
         nodes = [
             Node(sidecar.ready().port, str(hook / SOCKET))

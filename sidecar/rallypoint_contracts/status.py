@@ -84,7 +84,7 @@ class Whereabouts(TypedDict, total=False):
 
 class MissingGroup(TypedDict, total=False):
     cause: Required[Annotated[str, _is(f"One of {', '.join(Cause)}.")]]
-    ranks: Required[Annotated[str, _is("The ranks, as ranges.")]]
+    ranks: Required[Annotated[str, _is("The ranks, as ranges. Empty where only their number is known.")]]
     rankCount: Required[Annotated[int, _is("How many ranks.")]]
     podCount: Required[Annotated[int, _is("How many pods.")]]
     pods: Annotated[list[Whereabouts], _is("The first few of those pods.")]
