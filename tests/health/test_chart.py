@@ -78,9 +78,11 @@ def test_openshift_is_recognised_unless_the_value_says_otherwise():
         assert ("seccompProfile" in container["securityContext"]) != openshift
 
 
-def test_injection_runs_before_istios():
-    [ours] = [one["metadata"]["name"] for one in rendered() if one["kind"] == "MutatingWebhookConfiguration"]
-    assert ours < "istio-revision-tag-default" < "istio-sidecar-injector"
+def test_injection_runs_before_istios_and_the_released_configuration_is_emptied():
+    found = [one for one in rendered() if one["kind"] == "MutatingWebhookConfiguration"]
+    in_use = {one["metadata"]["name"]: "webhooks" in one for one in found}
+    assert in_use == {"a-rallypoint-webhook": True, "rallypoint-webhook": False}
+    assert min(in_use) < "istio-revision-tag-default"
 
 
 def test_package_chart_and_image_share_one_version():

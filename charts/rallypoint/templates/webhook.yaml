@@ -62,6 +62,14 @@ webhooks:
       caBundle: {{ get $tls "ca.crt" }}
       {{- end }}
 ---
+# Empty, in the place of the one of release 0.1.0. An upgrade that prunes nothing, such as kubectl apply, would
+# leave that one behind, and it would refuse every labelled pod once its certificate or its Service had gone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ $name }}
+  labels: {{- toYaml $labels | nindent 4 }}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
