@@ -176,8 +176,8 @@ class LifecycleStatus(TypedDict, total=False):
     conditions: Annotated[
         list[Annotated[StatusCondition, Keywords(required=["type", "status"])]],
         _is(
-            "StoreReady, StoreTuned, StoreIntact, ShardEvicted, HookActive, RendezvousComplete, Complete, "
-            "Failed and Suspended.",
+            "StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, "
+            "RendezvousComplete, Complete, Failed and Suspended.",
             **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
         ),
     ]

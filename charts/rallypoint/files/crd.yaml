@@ -5571,8 +5571,8 @@ spec:
               completionTime: {type: string, description: When the job succeeded or failed., format: date-time}
               conditions:
                 type: array
-                description: StoreReady, StoreTuned, StoreIntact, ShardEvicted, HookActive, RendezvousComplete, Complete,
-                  Failed and Suspended.
+                description: StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, RendezvousComplete,
+                  Complete, Failed and Suspended.
                 items:
                   type: object
                   required: [type, status]

@@ -6,7 +6,7 @@ from rallypoint_contracts.status import FINISHED, JobStatus, Phase, RankCounts
 from rallypoint_operator.children.workers import queue_name, shard_count, template_cautions
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import counted, epoch, plain, timestamp
-from rallypoint_operator.gang.conditions import Condition
+from rallypoint_operator.gang.conditions import Condition, is_true
 from rallypoint_operator.gang.plan import Plan
 from rallypoint_operator.gang.progress import unstarted
 from rallypoint_operator.gang.statuses import changed
@@ -18,7 +18,7 @@ from rallypoint_operator.lifecycle.facts import Facts
 def decide(facts: Facts) -> Plan:
     # The shard count is kept in the status, since a later operator may have another default.
     first: JobStatus = {"attempt": 0, "restarts": 0, "shards": shard_count(facts.job)}
-    facts = replace(facts, status=first | facts.status)
+    facts = withdrawal.with_store_order(replace(facts, status=first | facts.status))
     phase, spec = facts.status.get("phase"), facts.job.spec
     if phase in FINISHED:
         return endings.wind_down(facts)
@@ -28,9 +28,14 @@ def decide(facts: Facts) -> Plan:
         return _suspend(facts)
     if phase == Phase.SUSPENDED:
         return _resume(facts)
-    if any(job.held and not job.deleting for job in facts.jobs):
-        return withdrawal.for_want_of_other_roles(facts) or _wait_in_queue(facts)
-    return _within_deadline(facts.changed(startTime=facts.status.get("startTime") or timestamp(facts.now)))
+    if _is_held(facts) and all(job.held or job.complete for job in facts.jobs):
+        return _wait_in_queue(facts.changed("startTime"))
+    started = facts.changed(startTime=facts.status.get("startTime") or timestamp(facts.now))
+    return withdrawal.pause_before_queueing(facts) or _within_deadline(started)
+
+
+def _is_held(facts: Facts) -> bool:
+    return any(job.held and not job.deleting for job in facts.jobs)
 
 
 def unreadable_spec(status: JobStatus, problem: str) -> Plan:
@@ -52,6 +57,8 @@ def _within_deadline(facts: Facts) -> Plan:
 
 
 def _advance(facts: Facts) -> Plan:
+    if _is_held(facts):
+        return withdrawal.for_want_of_other_roles(facts) or _wait_in_queue(facts)
     if facts.rejection and facts.rejection.final:
         return endings.fail(facts, facts.rejection.reason, facts.rejection.message)
     if "launchTime" in facts.status:
@@ -114,7 +121,7 @@ def _wait_in_queue(facts: Facts) -> Plan:
     message = f"Job {held.name} with {counted(held.pods, 'pod')} is held suspended"
     message += f" in queue {queue}" if queue else ""
     timeline = [entry for entry in facts.status.get("timeline", ()) if entry["attempt"] < facts.attempt]
-    facts = facts.without_workers().changed("startTime", "timeline")
+    facts = facts.without_workers().changed("timeline")
     status = facts.status_in(Phase.PENDING, "Queued", _at_a_halt(facts), message=message)
     if timeline:
         status["timeline"] = timeline
@@ -122,4 +129,7 @@ def _wait_in_queue(facts: Facts) -> Plan:
     if any(not (job.held or job.complete) for job in facts.jobs):
         # Kueue may admit the other roles only once these pods are ready, which takes a store.
         return Plan(status, store="provide", events=events, wake_after=5)
+    if is_true(status, withdrawal.STORE_GOES_FIRST):
+        # Otherwise the workers would take the shards' room again once they are admitted.
+        return Plan(status, store="provide", events=events)
     return Plan(status, store=endings.release_when_unused(facts), events=events)
