@@ -87,6 +87,7 @@ def test_a_shard_that_is_only_starting_is_no_news(name):
 WELL = shard(ready=True)
 GONE = replace(shard(condition=EVICTED), uid="old", gone=True)
 REFUSED = Exit(NOW, 1, last_words="DistNetworkError: Failed to recv, got 0 bytes")
+OLD_REFUSAL = "RuntimeError: rallypoint: the store cannot serve this job any more: data was lost"
 MET = roster([0, 1], joins=[join(2, sealed_at=T0 + 20)])
 HALF = roster([0], joins=[join(2, missing=[1])])
 
@@ -128,7 +129,8 @@ def conditions(plan):
         (pods(worker(0), worker(1, started=None, obstacle=Cause.STARTING)), None),
         (pods(worker(0)), None),
         (BOTH, HALF),
-        (pods(worker(0, failure=Exit(NOW, 1)), worker(1)), None),
+        (pods(worker(0, failure=replace(REFUSED, at=NOW - 10)), worker(1)), None),
+        (pods(worker(0, failure=Exit(NOW - 10, 1, last_words=OLD_REFUSAL)), worker(1)), None),
     ],
     ids=[
         "a pod is late",
@@ -136,6 +138,7 @@ def conditions(plan):
         "a pod is missing",
         "a rank is late",
         "a join was refused",
+        "on a PyTorch without DistStoreError",
     ],
 )
 @pytest.mark.parametrize(("shards", "cause"), [([WELL], "StoreLost"), ([GONE, WELL], "Disruption")])
@@ -190,6 +193,16 @@ def test_hours_after_an_eviction_only_a_rank_that_needs_the_store_restarts_for_f
     evicted = own_job(own_job(None, BOTH, reports(MET)).status, BOTH, StoreReports(), [GONE])
     failed = pods(worker(0, failure=failure), worker(1))
     assert own_job(evicted.status, failed, told, shards, NOW + 7200).status["restartsByCause"] == {cause: 1}
+
+
+def test_a_job_that_has_not_joined_is_blamed_for_its_own_bug_hours_after_a_loss():
+    plan = own_job(None, BOTH, reports(roster([0, 1])))
+    plan = own_job(plan.status, BOTH, reports(data_lost=True), [GONE, WELL])
+    assert plan.status["phase"] == "Rendezvous"
+    failed = pods(worker(0, failure=Exit(NOW + 7200, 1, last_words="ValueError: bad batch")), worker(1))
+    status = own_job(plan.status, failed, reports(data_lost=True), now=NOW + 7200).status
+    assert status["restartsByCause"] == {"WorkerFailed": 1}
+    assert "ValueError: bad batch" in status["firstFailure"]["message"]
 
 
 def test_an_eviction_that_cost_no_data_does_not_excuse_a_later_loss():

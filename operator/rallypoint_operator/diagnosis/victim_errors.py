@@ -52,7 +52,8 @@ class VictimError(Enum):
     ANY_OF_STORE = (
         "store",
         "Error",
-        r"Dist(?:Store|Network)Error(?!: The server socket has failed)|Rendezvous\w+Error",
+        r"Dist(?:Store|Network)Error(?!: The server socket has failed)|Rendezvous\w+Error"
+        r"|RuntimeError: rallypoint: the store (?:cannot serve|has been out of reach)",
     )
 
     def __init__(self, lost: Literal["peer", "store"], anchor: str, pattern: str) -> None:

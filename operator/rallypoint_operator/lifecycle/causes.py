@@ -104,7 +104,7 @@ def _store_lost(signs: _Signs) -> AttemptEnd | None:
     if signs.diagnosis.running:
         missed = signs.broken and (reports.needed or signs.was_refused_by_the_store)
     else:
-        missed = reports.needed or signs.broken or signs.start_up_is_stuck
+        missed = reports.needed or signs.start_up_is_stuck or signs.was_refused_by_the_store
     if not (reports.emptied and missed):
         return None
     message = f"{shards_named(reports.needed or reports.emptied)} lost data that the job needs"
