@@ -50,6 +50,12 @@ def admit(pod):
         (env(MASTER_ADDR="localhost"), "a different host in each pod"),
         (env(PET_MASTER_ADDR="10.0.0.7"), "PET_MASTER_ADDR is '10.0.0.7'"),
         (env(MASTER_ADDR="job-0-0.job-workers2"), "names no pod"),
+        (env(MASTER_ADDR="job-0-0"), "resolves only inside that pod"),
+        (env(MASTER_ADDR="job-0-2.job-workers"), "names no pod of this job"),
+        (env(MASTER_ADDR="job-0-00.job-workers"), "names no pod of this job"),
+        (env(MASTER_ADDR="job-0-0.job-workers"), "names a pod of attempt 0 only"),
+        (torchrun("--rdzv-endpoint=job-1-1.job-workers.team.svc:29400"), "names a pod of attempt 1 only"),
+        (torchrun("--nnodes=1", PET_STANDALONE="0"), "but nodes is 2"),
         (torchrun("--master_addr", "old"), "--master-addr is 'old'"),
         (torchrun("--rdzv-backend=c10d", "--rdzv-endpoint=old:29400"), "--rdzv-endpoint is 'old:29400'"),
         (torchrun("--rdzv-endpoint=[::1]:29400"), "a different host in each pod"),
@@ -77,7 +83,10 @@ def test_one_warning(container, words):
     "container",
     [
         torchrun("--nnodes=2", "--master-addr=$(MASTER_ADDR)"),
-        torchrun("--nnodes=1:4", "--rdzv-endpoint", "job-0-0.job-workers.team.svc.cluster.local:29400"),
+        torchrun("--nnodes=1:4", "--rdzv-endpoint", "$(MASTER_ADDR):29400"),
+        torchrun("--standalone", "--nnodes", "1"),
+        torchrun("--standalone", "--rdzv-backend=etcd", MASTER_ADDR="localhost"),
+        torchrun("--nnodes=1", PET_STANDALONE="1"),
         torchrun("--nnodes=2", PET_NNODES="3"),
         torchrun("--nnodes=$(N)", PET_NNODES="3"),
         torchrun("--nnodes=many"),
@@ -108,7 +117,7 @@ def test_loopback_is_right_for_one_pod_and_without_the_hook():
 
 def test_roles_count_together_and_only_workers_are_read():
     helper = CONTAINER | {"name": "helper"} | env(MASTER_ADDR="its-own")
-    right = {"spec": {"containers": [CONTAINER | torchrun("--nnodes=2", "--master-addr=job-a-0-0"), helper]}}
+    right = {"spec": {"containers": [CONTAINER | torchrun("--nnodes=2"), helper]}}
     job = document(roles=[role("a", template=right), role("b", template=template(torchrun("--nnodes=1")))])
     (message,) = messages(job)
     assert message.startswith(

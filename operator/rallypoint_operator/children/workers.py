@@ -82,8 +82,17 @@ def all_children(job: DistributedJob, installation: Installation, password: str)
 
 
 def template_cautions(job: DistributedJob) -> list[Caution]:
-    first_jobs = "|".join(re.escape(_job_name(job, role, 0)) for role in job.spec.all_roles)
-    return job_cautions(job.spec, re.compile(rf"({first_jobs})-[0-9]+(\.{_subdomain(job)}(\..*)?)?"))
+    return job_cautions(job.spec, lambda host: _fault_as_master(job, host))
+
+
+def _fault_as_master(job: DistributedJob, host: str) -> str:
+    number = "(0|[1-9][0-9]{0,8})"
+    if found := re.fullmatch(rf"([^.]+-{number})-{number}(\.{re.escape(_subdomain(job))}(?:\..*)?)?", host):
+        name, attempt, index, domain = found[1], int(found[2]), int(found[3]), found[4]
+        if any(name == _job_name(job, role, attempt) and index < role.nodes for role in job.spec.all_roles):
+            fault = f"names a pod of attempt {attempt} only"
+            return fault if domain else f"{fault}, and resolves only inside that pod"
+    return "names no pod of this job"
 
 
 def _on_host(job: DistributedJob) -> bool:

@@ -4,7 +4,7 @@ A caution never refuses anything, and is given only for values that the manifest
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rallypoint_operator.names import Json
@@ -28,16 +28,15 @@ class Caution:
     message: str
 
 
-def job_cautions(spec: JobSpec, pod_hosts: re.Pattern[str]) -> list[Caution]:
-    """`pod_hosts` matches the host names of the job's pods."""
+def job_cautions(spec: JobSpec, host_fault: Callable[[str], str]) -> list[Caution]:
+    """`host_fault` says what is wrong with a fixed host as the master. Each attempt's pods have new names."""
     found: list[Caution] = []
     for number, role in enumerate(spec.all_roles):
         path = f"spec.roles[{number}]" if spec.roles else "spec"
         found += _idle_gpus(role, path)
         for index, container in enumerate(role.template["spec"]["containers"]):
-            if container["name"] in role.worker_names:
-                line = LaunchLine.of(container)
-                cautions = [*_foreign_masters(line, spec, pod_hosts), *_other_size(line, spec), *_etcd(line)]
+            if container["name"] in role.worker_names and not (line := LaunchLine.of(container)).standalone:
+                cautions = [*_foreign_masters(line, spec, host_fault), *_other_size(line, spec), *_etcd(line)]
                 where = f"{path}.template.spec.containers[{index}]"
                 found += [Caution(one.reason, f"{where}: {one.message}") for one in cautions]
     return found
@@ -60,19 +59,17 @@ def pod_cautions(pod: Json, workers: Sequence[Json]) -> list[Caution]:
     return found
 
 
-def _foreign_masters(line: LaunchLine, spec: JobSpec, pod_hosts: re.Pattern[str]) -> Iterator[Caution]:
+def _foreign_masters(line: LaunchLine, spec: JobSpec, host_fault: Callable[[str], str]) -> Iterator[Caution]:
     endpoint = None if _etcd_backend(line) else line.option("rdzv-endpoint")
     # Without the hook, the store is the sidecar's own port on loopback.
     local_is_right = spec.nodes_in_all == 1 or spec.connect == "Environment"
     named = set()
     for setting in filter(None, [line.variable("MASTER_ADDR"), line.option("master-addr"), endpoint]):
         host = _PORT.sub("", setting.value.strip()).strip("[]").lower()
-        right = local_is_right if _THIS_POD.fullmatch(host) else pod_hosts.fullmatch(host)
-        if host and not right and host not in named:
+        local = _THIS_POD.fullmatch(host)
+        if host and not (local and local_is_right) and host not in named:
             named.add(host)
-            fault = (
-                "is a different host in each pod" if _THIS_POD.fullmatch(host) else "names no pod of this job"
-            )
+            fault = "is a different host in each pod" if local else host_fault(host)
             advice = _ENDPOINT_ADVICE if setting is endpoint else _MASTER_ADVICE
             yield Caution("ForeignMaster", f"{_quoted(setting)}, which {fault}. {advice}")
 
@@ -93,7 +90,7 @@ def _etcd_backend(line: LaunchLine) -> Setting | None:
 
 
 def _etcd(line: LaunchLine) -> Iterator[Caution]:
-    if backend := _etcd_backend(line):
+    if (backend := _etcd_backend(line)) and not line.standalone:
         message = (
             f"{_quoted(backend)}, so torchrun meets in etcd, and its workers use PyTorch's own store. "
             "Use c10d or static"

@@ -45,6 +45,11 @@ class LaunchLine:
             return cls(variables, None)
         return cls(variables, {name: _known(value, variables) for name, value in calls[0].items()})
 
+    @property
+    def standalone(self) -> bool:
+        """Each pod's torchrun then meets only itself, whatever master and back end it is given."""
+        return "standalone" in (self.flags or ()) or self.variables.get("PET_STANDALONE", "0") != "0"
+
     def variable(self, name: str) -> Setting | None:
         return Setting(name, value) if (value := self.variables.get(name)) else None
 
