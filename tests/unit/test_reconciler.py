@@ -396,12 +396,12 @@ def test_a_shards_unreadable_answer_is_logged_once_and_said_in_the_status(
     assert (words in gang.status()["message"]) == (path == "/roster")
 
 
-def test_the_budget_that_an_earlier_release_made_is_removed(bench, gang):
+def test_the_budget_that_an_earlier_release_made_stays(bench, gang):
     metadata = bench.server.all("NetworkPolicy")[0]["metadata"] | {"uid": "old"}
     bench.server.put({"kind": "PodDisruptionBudget", "metadata": metadata, "spec": {"maxUnavailable": 0}})
     bench.restart()
     bench.settle()
-    assert bench.writes() == [("DELETE", "PodDisruptionBudget", 200)]
+    assert bench.writes() == []
 
 
 def test_a_shard_that_is_not_ready_is_asked_why(bench, gang):

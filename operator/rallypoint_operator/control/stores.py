@@ -83,14 +83,9 @@ async def _fitted(cluster: Cluster, request: StoreRequest) -> StoreRequest:
 
 async def _provide_surroundings(cluster: Cluster, request: StoreRequest) -> None:
     gang, observed = request.gang, cluster.observed(request.gang)
-    wanted = store.store_surroundings(request, cluster.installation)
-    for body in wanted:
+    for body in store.store_surroundings(request, cluster.installation):
         if not observed.has(body):
             await cluster.create(gang, body)
-    # An earlier release gave every store a budget, which would block drains for as long as the job runs.
-    for child in observed.others:
-        if child.kind == "PodDisruptionBudget" and all(body["kind"] != child.kind for body in wanted):
-            await cluster.delete(gang, child)
 
 
 def _insist_if_required(request: StoreRequest, refusal: str) -> None:
