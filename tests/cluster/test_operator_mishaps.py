@@ -1,5 +1,6 @@
 """The operator is killed, upgraded, uninstalled, or confined to one namespace."""
 
+import json
 import os
 import signal
 import subprocess
@@ -17,8 +18,10 @@ from support.cluster import (
     djob,
     eventually,
     helm,
+    request,
+    run,
 )
-from support.injected import Injected, indexed_job
+from support.injected import INJECT, Injected, indexed_job
 from support.processes import free_port
 
 pytestmark = pytest.mark.disruptive
@@ -33,8 +36,8 @@ def install(tmp_path_factory):
     values = tmp_path_factory.mktemp("helm") / "values.json"
     values.write_text(helm("get", "values", *RELEASE, "-o", "json").stdout)
 
-    def install(*flags):
-        helm("upgrade", "--install", *RELEASE, ROOT / "charts/rallypoint", "-f", values, "--wait", *flags)
+    def install(*flags, source=ROOT):
+        helm("upgrade", "--install", *RELEASE, source / "charts/rallypoint", "-f", values, "--wait", *flags)
 
     install.image = SYSTEM.kubectl("get", "deploy/rallypoint-operator", "-o", "jsonpath={..image}").stdout
     yield install
@@ -134,6 +137,38 @@ def test_operator_is_confined_to_one_namespace(install, new_namespace):
         "no",
         "no",
     ]
+
+
+@pytest.mark.full
+def test_the_webhook_admits_pods_after_an_upgrade_from_the_releases_chart_and_a_rollback(
+    install, new_namespace, tmp_path
+):
+    """Both charts run the present image, which keeps the release's flags."""
+    namespace = new_namespace()
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "owner", "uid": "0-1", "controller": True}
+    metadata = {"name": "trial", "labels": INJECT, "ownerReferences": [owner]}
+    pod = {"metadata": metadata, "spec": {"containers": [{"name": "main", "image": "any"}]}}
+
+    def injects_through(configuration):
+        def answer():
+            return request("POST", f"/api/v1/namespaces/{namespace.name}/pods", pod, dryRun="All")[1]
+
+        # The pods of the revision before would answer too.
+        SYSTEM.kubectl("rollout", "status", "deployment/rallypoint-webhook", "--timeout=60s")
+        eventually(lambda: "initContainers" in json.loads(answer()).get("spec", {}), answer, timeout=60)
+        ours = ("mutatingwebhookconfigurations", "-l", "app.kubernetes.io/instance=rallypoint", "-o", "json")
+        found = json.loads(SYSTEM.kubectl("get", *ours).stdout)["items"]
+        assert [one["metadata"]["name"] for one in found if one.get("webhooks")] == [configuration]
+
+    run("git", "-C", ROOT, "archive", "--output", tmp_path / "release.tar", "acee838", "charts")
+    run("tar", "--extract", "--file", tmp_path / "release.tar", "--directory", tmp_path)
+    helm("uninstall", *RELEASE, "--wait", "--ignore-not-found")
+    install(source=tmp_path)
+    injects_through("rallypoint-webhook")
+    install()
+    injects_through("a-rallypoint-webhook")
+    helm("rollback", *RELEASE, "--wait", "--timeout=120s")
+    injects_through("rallypoint-webhook")
 
 
 def test_plain_install_file_is_accepted_with_client_side_apply():

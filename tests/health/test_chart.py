@@ -90,3 +90,12 @@ def test_package_chart_and_image_share_one_version():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == version
     assert f"any:{version}" in template().stdout
+
+
+def test_the_webhooks_account_is_named_in_both_fields_so_that_a_rollback_clears_both():
+    [pod] = [
+        one["spec"]["template"]["spec"]
+        for one in rendered()
+        if (one["kind"], one["metadata"]["name"]) == ("Deployment", "rallypoint-webhook")
+    ]
+    assert pod["serviceAccount"] == pod["serviceAccountName"]

@@ -114,6 +114,8 @@ spec:
       annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
+      # The API server fills in this old alias. Unless Helm owns it, a rollback leaves it naming a deleted account.
+      serviceAccount: {{ $name }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
