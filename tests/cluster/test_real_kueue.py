@@ -106,6 +106,12 @@ def test_half_an_admitted_job_gives_its_quota_back(with_queue):
     namespace.delete("DistributedJob", "halved")
 
 
+def readiness(job):
+    """With the time of its last change."""
+    pods = job.children("Pod", component="worker")
+    return [job.condition("Ready", pod["status"]) for pod in pods]
+
+
 def test_shard_is_replaced_while_the_queue_is_full_and_the_workers_stay_ready(with_queue):
     namespace = with_queue("default")
     # Outlasts a short recoveryTimeout, after which waitForPodsReady evicts workers that are not ready.
@@ -116,9 +122,18 @@ def test_shard_is_replaced_while_the_queue_is_full_and_the_workers_stay_ready(wi
     namespace.apply(djob("waiting", template=template("join()", REQUESTS)))
     namespace.job("waiting").wait(reason="Queued")
     workers, shards = job.workers(), job.shard_uids()
+    namespace.kubectl("wait", "--for=condition=Ready", "pod", *workers)
+    ready = readiness(job)
+    sidecar = namespace.get("Pod", workers[0])["spec"]["initContainers"][0]
+    probe = sidecar["readinessProbe"]["httpGet"]
+    port = {one["name"]: one["containerPort"] for one in sidecar["ports"]}.get(probe["port"], probe["port"])
     namespace.delete("Pod", "running-store-0")
     eventually(lambda: job.shard_uids() not in ([], shards), "a new shard pod")
     namespace.kubectl("wait", "--for=jsonpath={.status.phase}=Running", "pod/running-store-0")
+    job.wait(lambda status: job.condition("StoreIntact", status).get("status") == "False")
+    # The kubelet takes several probes to act on what the sidecar says, so ask that too.
+    namespace.http(workers[0], port, probe["path"])
+    assert readiness(job) == ready
     job.proceed(*workers)
     job.wait(phase="Succeeded", attempt=0)
     assert job.workers() == workers
