@@ -181,6 +181,13 @@ class Refuse(_Listed, frozen=True, tag="refuse"):
     tickets: list[int]
 
 
+class Revoke(_Listed, frozen=True, tag="revoke"):
+    """These were granted, but their space is no longer theirs: close their connections."""
+
+    message: str
+    tickets: list[int]
+
+
 class Summon(_Listed, frozen=True, tag="call"):
     """Asks for any entry, as a sign of life."""
 
@@ -210,7 +217,7 @@ JournalEvent: TypeAlias = (
     | RollCall
     | Absent
 )
-JournalVerdict: TypeAlias = Grant | Refuse | Summon | Drop | Dismiss
+JournalVerdict: TypeAlias = Grant | Refuse | Revoke | Summon | Drop | Dismiss
 Entry: TypeAlias = tuple[str, list[JournalEvent]]
 """The sender's id, and its events."""
 

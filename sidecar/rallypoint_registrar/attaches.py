@@ -89,7 +89,7 @@ class Attaches:
 
     def _consider(self, ticket: Ticket, attach: Attach) -> None:
         group, spaces = ticket.group, self._spaces
-        host = next((one for one in group.hosts if not one.sidecar.absent), next(iter(group.hosts), None))
+        host = next(iter(group.hosts), None)
         hosting = attach.host and not group.standing and (host is None or host.family == ticket.family)
         if hosting and host is None:
             spaces.open(group, ticket.sidecar)
@@ -110,9 +110,13 @@ class Attaches:
     def _host_lives(self, host: Ticket, ticket: Ticket, attach: Attach) -> bool:
         """Only another host claims its place. A client must just not get the keys of earlier pods."""
         liveness, since = self._spaces.liveness, ticket.sidecar.since
-        if attach.host or (attach.offers_to_host and _offers(host)):
-            return liveness.keeps_place(host.sidecar, ticket, unchecked=since)
-        return liveness.has_spoken(host.sidecar, since, ticket.group)
+        group, among_equals = ticket.group, attach.offers_to_host and _offers(host)
+        # Launchers too few for a launch of their own can only be joining this one.
+        if attach.host or (among_equals and len(group.attaching) >= attach.launchers):
+            return liveness.keeps_place(host.sidecar, ticket, group.hosts, unchecked=since)
+        return liveness.has_spoken(
+            host.sidecar, liveness.arrival_of(ticket, since) if among_equals else since, group
+        )
 
     def _seat_launcher(self, ticket: Ticket, node_rank: int, space: Space) -> bool:
         earlier = space.node_ranks.get(node_rank)

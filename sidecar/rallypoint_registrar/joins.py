@@ -1,4 +1,4 @@
-"""The rules for inits: hold each until its whole world is there. Work per rank is constant."""
+"""The rules for inits: hold each until its whole world is there."""
 
 from collections.abc import Mapping, Sequence
 
@@ -70,7 +70,9 @@ class Joins:
         """Give the seats of ranks that died without using the store to their replacements."""
         for function, pending in list(group.pending.items()):
             sealed = group.sealed.get(function)
-            if sealed and sealed.vacant and sealed.takes_replacements:
+            if not (sealed and sealed.vacant and sealed.takes_replacements):
+                continue
+            if not self._awaits_answer(sealed.witness().sidecar, group):
                 for rank in sorted(sealed.vacant.intersection(pending.seats)):
                     self._replace(pending.seats[rank], pending.world, sealed)
 
@@ -102,12 +104,13 @@ class Joins:
             and seated.family != ticket.family
         ):
             rival = seated
-        obstacle = rival or (pending and pending.world != call.world and next(iter(pending.seats.values())))
+        of_another_size = pending.seats.values() if pending and pending.world != call.world else ()
+        obstacle = rival or next(iter(of_another_size), None)
         if not 0 <= rank < call.world:
             error = refusals.out_of_range(ticket, call.world)
         elif not obstacle:
             return True
-        elif not self._liveness.keeps_place(obstacle.sidecar, ticket):
+        elif not self._liveness.keeps_place(obstacle.sidecar, ticket, of_another_size):
             ticket.sidecar.tickets[ticket.id], ticket.rival = ticket, obstacle
             obstacle.sidecar.claims[ticket] = call
             return False
@@ -139,17 +142,20 @@ class Joins:
         if ticket.rank == 0:
             self._attaches.settle(group)
 
+    def _awaits_answer(self, sidecar: Sidecar, group: Group) -> bool:
+        if self._liveness.checked is None or not sidecar.summoned:
+            return False
+        sidecar.callers[group] = None
+        return True
+
     def _replace(self, ticket: Ticket, world: int, sealed: Init) -> bool:
         group, space = ticket.group, sealed.space
         if space is None or world != sealed.world or not sealed.takes_replacements:
             return False
-        if self._liveness.checked is not None and ticket.sidecar.summoned:
-            ticket.sidecar.callers[group] = None
+        if self._awaits_answer(ticket.sidecar, group):
             return False
-        members = sealed.present.values()
-        witness = next((one for one in members if one.sidecar.absent), next(reversed(members)))
         since = self._liveness.arrival_of(ticket, unchecked=ticket.sidecar.since)
-        if not self._liveness.has_spoken(witness.sidecar, since, group):
+        if not self._liveness.has_spoken(sealed.witness().sidecar, since, group):
             return False
         self._spaces.withdraw(ticket)
         ticket.sidecar.tickets[ticket.id] = sealed.seats[ticket.rank] = sealed.present[ticket.rank] = ticket

@@ -4,7 +4,7 @@ The registrar itself has no clock, so what the clock decides goes through the jo
 """
 
 import math
-from collections.abc import Callable, Collection, Container
+from collections.abc import Collection, Container
 
 from rallypoint_contracts.journal import Absent, JournalEvent, RollCall
 from rallypoint_registrar.state import Sidecar
@@ -16,6 +16,7 @@ UNLINKED_SECONDS = 5.0
 SILENT_SECONDS = 15.0
 # While ranks are held up, the pause between two summonses of those that they may be waiting for.
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
+_MOST_ASKED = 32  # a crowd's answers would fill the journal, and single nobody out
 
 
 class LinkWatch:
@@ -35,11 +36,9 @@ class LinkWatch:
         doubted = [one.id for one in seated if one.id not in linked or self._heard.get(one.id, 0) < stale]
         return [RollCall(position, doubted, seals=True)]
 
-    def while_held_up(
-        self, position: int, awaited: Callable[[], Collection[Sidecar]] | None, now: float
-    ) -> list[JournalEvent]:
-        """A frozen sidecar keeps its link, and its rank would look merely slow. None if nobody is held up."""
-        if awaited is None:
+    def while_held_up(self, position: int, awaited: Collection[Sidecar], now: float) -> list[JournalEvent]:
+        """A frozen sidecar keeps its link, and its rank would look merely slow."""
+        if not 0 < len(awaited) <= _MOST_ASKED:
             self._pause, self._ask_at = _FIRST_PAUSE, math.inf
             return []
         self._ask_at = min(self._ask_at, now + self._pause)
@@ -47,8 +46,7 @@ class LinkWatch:
             return []
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         self._ask_at = now + self._pause
-        doubted = [one.id for one in awaited()]
-        return [RollCall(position, doubted, seals=False)] if doubted else []
+        return [RollCall(position, [one.id for one in awaited], seals=False)]
 
     def sweep(
         self, position: int, everyone: Collection[Sidecar], linked: Container[str], now: float

@@ -4,7 +4,7 @@ A sidecar is *summoned* when it is asked for one, and *absent* once it has long 
 costs it nothing by itself, since it may only be cut off. It gives way when another pod claims its place.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rallypoint_contracts.journal import JournalVerdict, Summon
 from rallypoint_registrar.state import Group, Sidecar, Ticket
@@ -35,8 +35,13 @@ class Liveness:
         """The position since which a witness must have spoken, for a verdict on this ticket."""
         return unchecked if self.checked is None else ticket.position
 
-    def keeps_place(self, rival: Sidecar, claim: Ticket, unchecked: int = 0) -> bool:
-        """Whether `rival` has shown that it lives. If it is absent, it is displaced after this entry."""
-        if rival.absent:
-            self.displaced[rival] = None
+    def keeps_place(
+        self, rival: Sidecar, claim: Ticket, fellows: Iterable[Ticket] = (), unchecked: int = 0
+    ) -> bool:
+        """Whether `rival` has shown that it lives.
+
+        If it is absent, it is displaced after this entry, and so are those `fellows` that are absent too.
+        """
+        if rival.absent and rival not in self.displaced:
+            self.displaced |= dict.fromkeys([rival, *(one.sidecar for one in fellows if one.sidecar.absent)])
         return self.has_spoken(rival, self.arrival_of(claim, unchecked), claim.group)

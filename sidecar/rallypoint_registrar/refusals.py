@@ -7,7 +7,7 @@ from rallypoint_registrar.state import Group, Init, Ticket
 
 LAUNCH_CLOSED = "the torchrun launch that started this process is over, or a newer one has replaced it"
 DISMISSED = "a newer sidecar has taken over this node: its pod was replaced, or two sidecars have one --node"
-DISPLACED = "this pod's sidecar did not answer the registrar, and another pod has taken its place"
+DISPLACED = "the registrar counts this pod as dead, and another pod has taken its place"
 _RANGES_LENGTH = 200
 
 

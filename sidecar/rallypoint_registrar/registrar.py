@@ -12,6 +12,7 @@ from rallypoint_contracts.roster import Roster
 from rallypoint_registrar import refusals
 from rallypoint_registrar.attaches import Attaches
 from rallypoint_registrar.census import Census
+from rallypoint_registrar.departures import Departures
 from rallypoint_registrar.joins import Joins
 from rallypoint_registrar.seals import Seals
 from rallypoint_registrar.spaces import Spaces
@@ -30,6 +31,7 @@ class Registrar:
         self._attaches = Attaches(self._spaces, self._census)
         self._seals = Seals(self._spaces, self._census)
         self._joins = Joins(self._spaces, self._attaches, self._seals, self._census)
+        self._departures = Departures(self._spaces, self._attaches, self._seals, self._joins)
 
     @property
     def sidecar_count(self) -> int:
@@ -42,15 +44,11 @@ class Registrar:
     def not_absent(self) -> list[Sidecar]:
         return [sidecar for sidecar in self._sidecars.values() if not sidecar.absent]
 
-    @property
-    def held_up(self) -> bool:
-        groups = self._spaces.groups.values()
-        return any(one.pending or one.attaching or one.gathering for one in groups) or any(
-            self._census.waits.values()
-        )
-
     def awaited(self) -> list[Sidecar]:
-        """Those that neither hold a request nor report a long wait."""
+        """While ranks are held up, the sidecars that neither hold a request nor report a long wait."""
+        held = (one.pending or one.attaching or one.gathering for one in self._spaces.groups.values())
+        if not (any(held) or any(self._census.waits.values())):
+            return []
         idle = (one for one in self.not_absent() if not self._census.waits.get(one.node))
         return [one for one in idle if all(ticket.space for ticket in one.tickets.values())]
 
@@ -70,7 +68,7 @@ class Registrar:
         verdicts = {
             sender: told
             for sender, told in self._spaces.verdicts.items()
-            if sender in self._sidecars or isinstance(told[-1], Dismiss)
+            if sender in self._sidecars or isinstance(told[-1], Dismiss | journal.Revoke)
         }
         self._spaces.verdicts.clear()
         return verdicts
@@ -89,12 +87,13 @@ class Registrar:
             return
         if sidecar.absent:
             self._census.sidecar_returned(sidecar.node)
-        sidecar.heard, sidecar.summoned, sidecar.absent = self.position, False, False
+            sidecar.set_absent(False)
+        sidecar.heard, sidecar.summoned = self.position, False
         for event in events:
             if sender in self._sidecars:
                 self._apply_event(sidecar, event)
-        self._recall(sidecar)
-        self._displace()
+        self._departures.recall([sidecar])
+        self._departures.displace()
         if self._spaces.unused and sender in self._sidecars:
             self._spaces.verdicts[sender] += [Drop(name) for name in self._spaces.unused]
             self._spaces.unused.clear()
@@ -109,24 +108,15 @@ class Registrar:
                         self._liveness.checked = max(position, self._liveness.checked or 0)
                         self._seals.links_checked()
                 case journal.Absent(position, overdue):
-                    for sidecar in self._silent_since(position, overdue):
+                    for sidecar in (absent := self._silent_since(position, overdue)):
                         self._liveness.summon(sidecar)
-                        sidecar.absent = True
+                        sidecar.set_absent(True)
                         self._census.sidecar_absent(sidecar.node)
-                        self._recall(sidecar)
-        self._displace()
+                    self._departures.recall(absent)
+        self._departures.displace()
 
     def _silent_since(self, position: int, ids: list[str]) -> list[Sidecar]:
         return [one for one in map(self._sidecars.get, ids) if one is not None and one.heard <= position]
-
-    def _displace(self) -> None:
-        """Unlike a dismissed sidecar, one that was displaced may come back and ask for other stores."""
-        while self._liveness.displaced:
-            sidecar, _ = self._liveness.displaced.popitem()
-            for ticket in sidecar.tickets.values():
-                if ticket.space is None:
-                    self._spaces.verdicts[sidecar.id].append(journal.Refuse(refusals.DISPLACED, [ticket.id]))
-            self._end_all(sidecar)
 
     def _apply_event(self, sidecar: Sidecar, event: JournalEvent) -> None:
         match event:
@@ -138,13 +128,15 @@ class Registrar:
             case journal.Used(space):
                 sidecar.used_spaces.add(space)
             case journal.Released(numbers):
-                self._revisit(self._release(ticket) for ticket in _known(sidecar, numbers))
+                self._departures.revisit(
+                    self._departures.release(ticket) for ticket in _known(sidecar, numbers)
+                )
             case journal.Ended(at, how, detail, used, numbers):
-                tickets = _known(sidecar, numbers)
+                tickets = [ticket for ticket in _known(sidecar, numbers) if not ticket.ended]
                 self._census.died(tickets, at, how, detail)
-                self._revisit(self._end(ticket, used) for ticket in tickets)
+                self._departures.revisit(self._departures.end(ticket, used) for ticket in tickets)
             case journal.Expired(number):
-                self._revisit(self._expire(ticket) for ticket in _known(sidecar, [number]))
+                self._departures.revisit(self._expire(ticket) for ticket in _known(sidecar, [number]))
             case _:
                 self._apply_news(sidecar, event)
 
@@ -166,6 +158,9 @@ class Registrar:
         self._census.sidecar_started(up.node, up.host, up.at)
 
     def _dismiss(self, sidecar: Sidecar, at: float, message: str) -> None:
+        for ticket in sidecar.tickets.values() if self._liveness.checked is not None else ():
+            if ticket.space and not ticket.released:
+                ticket.space.stragglers.append(ticket)
         self._stop(sidecar, at)
         self._spaces.verdicts[sidecar.id].append(Dismiss(message))
 
@@ -173,31 +168,7 @@ class Registrar:
         del self._sidecars[sidecar.id], self._by_node[sidecar.node]
         self._census.sidecar_stopped(sidecar.node)
         self._census.died([one for one in sidecar.tickets.values() if not one.ended], at, "vanished", "")
-        self._end_all(sidecar)
-
-    def _end_all(self, sidecar: Sidecar) -> None:
-        tickets = list(sidecar.tickets.values())
-        for ticket in tickets:
-            if not ticket.ended:
-                self._end(ticket, used=ticket.space is not None and ticket.space.name in sidecar.used_spaces)
-            if ticket.space and not ticket.released:
-                self._release(ticket)
-        self._revisit(ticket.group for ticket in tickets)
-        self._recall(sidecar)
-
-    def _recall(self, sidecar: Sidecar) -> None:
-        """Look again at all that waited to hear of it."""
-        callers, claims, sidecar.callers, sidecar.claims = sidecar.callers, sidecar.claims, {}, {}
-        self._joins.reconsider(claims)
-        for group in callers:
-            self._joins.fill_vacancies(group)
-            self._seals.seal_if_heard(group)
-            self._attaches.settle(group)
-
-    def _revisit(self, groups: Iterable[Group]) -> None:
-        for group in dict.fromkeys(groups):
-            self._joins.fill_vacancies(group)
-            self._spaces.tidy(group)
+        self._departures.end_all(sidecar)
 
     def _expire(self, ticket: Ticket) -> Group:
         if ticket.space is None and ticket.init is not None:
@@ -207,35 +178,6 @@ class Registrar:
         elif ticket.space is None:
             self._attaches.expire(ticket)
         return ticket.group
-
-    def _release(self, ticket: Ticket) -> Group:
-        ticket.released = True
-        if ticket.space is None:
-            self._spaces.withdraw(ticket)
-            return ticket.group
-        self._leave(ticket)
-        self._spaces.release(ticket, ticket.space)
-        if ticket.ended or ticket.init is None:
-            del ticket.sidecar.tickets[ticket.id]
-        return ticket.group
-
-    def _end(self, ticket: Ticket, used: bool) -> Group:
-        ticket.ended = True
-        if ticket.space is None:
-            self._spaces.withdraw(ticket)
-            return ticket.group
-        self._leave(ticket)
-        if ticket.init is not None and not used:
-            ticket.init.vacant.add(ticket.rank)
-        if ticket.released:
-            del ticket.sidecar.tickets[ticket.id]
-        return ticket.group
-
-    @staticmethod
-    def _leave(ticket: Ticket) -> None:
-        ticket.group.hosts.pop(ticket, None)
-        if ticket.init is not None and ticket.init.present.get(ticket.rank) is ticket:
-            del ticket.init.present[ticket.rank]
 
 
 def _version_problem(events: list[JournalEvent]) -> str | None:

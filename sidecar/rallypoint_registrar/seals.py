@@ -4,6 +4,9 @@ from rallypoint_registrar.census import Census
 from rallypoint_registrar.spaces import Spaces
 from rallypoint_registrar.state import Group, Init, Sidecar
 
+# Others may die while one member is waited for, but in a large job somebody is always due to be asked again.
+_MOST_CHECKS = 3
+
 
 class Seals:
     def __init__(self, spaces: Spaces, census: Census) -> None:
@@ -15,8 +18,13 @@ class Seals:
         if self._liveness.checked is None or all(one.sidecar is last for one in pending.seats.values()):
             self.seal(group, pending, last)
         else:
-            pending.full_since, pending.unheard = self._liveness.position, []
-            self._unchecked[pending] = group
+            pending.checks = 0
+            self._ask_for_check(group, pending)
+
+    def _ask_for_check(self, group: Group, pending: Init) -> None:
+        pending.full_since, pending.unheard = self._liveness.position, []
+        pending.checks += 1
+        self._unchecked[pending] = group
 
     def unchecked(self, since: int) -> set[Sidecar]:
         """The sidecars of the worlds that have become full after this position."""
@@ -34,12 +42,15 @@ class Seals:
         for pending in list(group.pending.values()):
             if len(pending.seats) < pending.world or pending in self._unchecked:
                 continue
+            waited = bool(pending.unheard)
             while pending.unheard and not pending.unheard[-1].summoned:
                 pending.unheard.pop()
             if not pending.unheard:
                 pending.unheard = [one.sidecar for one in pending.seats.values() if one.sidecar.summoned]
             if pending.unheard:
                 pending.unheard[-1].callers[group] = None
+            elif waited and pending.checks < _MOST_CHECKS:
+                self._ask_for_check(group, pending)
             else:
                 self.seal(group, pending, next(reversed(pending.seats.values())).sidecar)
 

@@ -62,8 +62,7 @@ class RegistrarService:
             await asyncio.sleep(max(1, registrar.sidecar_count / _SIDECARS_SWEPT_PER_SECOND))
             if everyone := registrar.not_absent():
                 await self._check_links(everyone, self._watch.sweep)
-            awaited = registrar.awaited if registrar.held_up else None
-            self._record(self._watch.while_held_up(registrar.position, awaited, time.monotonic()))
+            self._record(self._watch.while_held_up(registrar.position, registrar.awaited(), time.monotonic()))
 
     async def _check_links(self, sidecars: Collection[Sidecar], judge: Judge) -> None:
         """Each gateway follows its own verdicts, so whether it does shows whether its link is there."""

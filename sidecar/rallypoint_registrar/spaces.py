@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from rallypoint_contracts.journal import Grant, JournalVerdict, Refuse
+from rallypoint_contracts.journal import Grant, JournalVerdict, Refuse, Revoke
 from rallypoint_registrar import refusals
 from rallypoint_registrar.liveness import Liveness
 from rallypoint_registrar.state import Group, GroupKey, OpenLaunch, Sidecar, Space, Ticket
@@ -50,7 +50,7 @@ class Spaces:
         if earlier is None or earlier is space:
             return
         if not earlier.tickets:
-            self.unused.append(earlier.name)
+            self._free(earlier)
         if launch := self.launches.pop(earlier.name, None):
             self._close(launch)
 
@@ -81,7 +81,7 @@ class Spaces:
     def release(self, ticket: Ticket, space: Space) -> None:
         space.tickets.remove(ticket)
         if not space.tickets and space is not ticket.group.current:
-            self.unused.append(space.name)
+            self._free(space)
 
     def tidy(self, group: Group) -> None:
         if group.standing or group.hosts or (group.current and group.current.tickets):
@@ -92,6 +92,11 @@ class Spaces:
             del self.groups[group.key]
             if launch := self.launches.get(group.key.launch):
                 del launch.groups[group]
+
+    def _free(self, space: Space) -> None:
+        for ticket in space.stragglers:
+            self.verdicts[ticket.sidecar.id].append(Revoke(refusals.DISPLACED, [ticket.id]))
+        self.unused.append(space.name)
 
     def _close(self, launch: OpenLaunch) -> None:
         for group in launch.groups:

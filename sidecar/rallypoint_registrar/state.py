@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,6 +25,15 @@ class Sidecar:
     )  # and so do these joins, which it is in the way of
     summoned: bool = False
     absent: bool = False
+
+    def set_absent(self, absent: bool) -> None:
+        """Keeps its tickets where the rules find them without a search."""
+        self.absent = absent
+        for ticket in self.tickets.values():
+            if ticket in ticket.group.hosts:
+                ticket.group.hosts.move_to_end(ticket, last=absent)
+            if absent and ticket.init and ticket.space:
+                ticket.init.gone_quiet.append(ticket)
 
 
 @dataclass(slots=True, eq=False)
@@ -58,6 +68,7 @@ class Space:
     arrivals: int = 0  # what a stock server's `init/` counter would say
     node_ranks: dict[int, Ticket] = field(default_factory=dict)
     complete_at: float | None = None
+    stragglers: list[Ticket] = field(default_factory=list)  # of dismissed sidecars, which may still run
 
 
 @dataclass(slots=True, eq=False)
@@ -72,11 +83,20 @@ class Init:
     expired: set[int] = field(default_factory=set)
     timeout_message: str | None = None
     full_since: int = 0  # a position
+    checks: int = 0  # of its links, since it became full
     unheard: list[Sidecar] = field(default_factory=list)  # summoned before its seal
     sealed_at: float | None = None
     space: Space | None = None
     present: dict[int, Ticket] = field(default_factory=dict)
     vacant: set[int] = field(default_factory=set)
+    gone_quiet: list[Ticket] = field(default_factory=list)
+
+    def witness(self) -> Ticket:
+        """The member to ask whether a sealed world lives: an absent one, if there is any."""
+        quiet = self.gone_quiet
+        while quiet and not (quiet[-1].sidecar.absent and self.present.get(quiet[-1].rank) is quiet[-1]):
+            quiet.pop()
+        return quiet[-1] if quiet else next(reversed(self.present.values()))
 
     @property
     def takes_replacements(self) -> bool:
@@ -101,7 +121,7 @@ class Group:
     key: GroupKey
     standing: bool = False  # its space stays while nobody uses it
     current: Space | None = None
-    hosts: dict[Ticket, None] = field(default_factory=dict)
+    hosts: OrderedDict[Ticket, None] = field(default_factory=OrderedDict)  # absent ones last
     attaching: dict[Ticket, None] = field(default_factory=dict)
     gathering: dict[Ticket, None] = field(default_factory=dict)  # hosts that wait for their workers
     pending: dict[Function, Init] = field(default_factory=dict)

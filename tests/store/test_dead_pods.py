@@ -1,9 +1,11 @@
 """Pods that die without a goodbye, or only go quiet, as a real shard 0 sees them through their links."""
 
+import contextlib
 import signal
 
 import pytest
 
+from support import wire
 from support.pod_group import PodGroup
 from support.processes import wait_until
 
@@ -100,3 +102,43 @@ def test_a_pod_that_froze_before_it_joined_is_found_while_others_wait_for_it(pod
     waiting.rank().join(0, 3)
     left = {"a": "", "merely-slow": ""}
     wait_until(lambda: pods.roster()["sidecars"]["nodes"]["names"] == left, "the frozen one to be absent")
+
+
+def test_a_pod_that_comes_back_too_late_loses_its_stores_and_is_never_told_missing(pods, connect):
+    [cut_off] = pods.start("a")
+    place = cut_off.at(cut_off.rank().join(0, 1).reply())
+    store, waiter = connect(place), connect(place).park(b"never")
+    store.set(b"key", b"value")
+    cut_off.links[0].refusing = True
+    cut_off.links[0].cut()
+    assert "port" in pods.start("b")[0].rank().join(0, 1).reply()
+    store.send(wire.CHECK, [b"key"])
+    cut_off.links[0].refusing = False
+    assert waiter.is_closed()
+    with contextlib.suppress(wire.Closed):
+        assert store.byte() == 0
+    assert store.is_closed()
+    assert "another pod has taken its place" in cut_off.sidecar.log()
+    wait_until(lambda: pods.shards[0].metric("shard_keys") == 0, "its key space to be freed")
+
+
+def test_a_pod_that_was_replaced_by_name_loses_its_stores_when_their_space_is_freed(pods, connect):
+    [earlier] = pods.start("a")
+    waiter = connect(earlier.at(earlier.rank().join(0, 1).reply())).park(b"never")
+    assert "port" in pods.start("a")[0].rank().join(0, 1).reply()
+    assert waiter.is_closed()
+
+
+def test_looking_into_a_long_wait_does_not_count_as_needing_lost_data(services, connect, key):
+    with PodGroup(services, services.shards(2)) as pods:
+        [pod] = pods.start("a")
+        place, found, lacking, other = pod.at(pod.rank().join(0, 1).reply()), key(1, 2), key(0, 2), key(0, 2)
+        connect(place).set(found, b"")
+        waiter = connect(place).park(found, lacking)
+        connect(place).park(other)
+        pods.shards[1].wipe()
+        assert other.decode() in str(wait_until(lambda: pods.roster()["waits"], "the long waits"))
+        assert found.decode() not in str(pods.roster()["waits"])
+        assert pod.sidecar.is_ready()
+        connect(place).set(lacking, b"")
+        assert waiter.byte() == 0

@@ -28,6 +28,7 @@ SHARDS, PODS = 2, 3
 # Shaped like PyTorch's own, so that the cache is tried too.
 TEXTS = (b"/text-0", b"/text-4", b"/default_pg/0//cpu//0/1", b"/default_pg/0//cpu//0/4")
 COUNTERS, QUEUES = (b"/count-0", b"/count-4"), (b"/queue-0", b"/queue-4")
+_groups = itertools.count(1)
 PERFORM = {
     "add": Wire.add,
     "get": Wire.get,
@@ -162,6 +163,27 @@ class Scenario:
         self.pods[victim].kill()
         return {victim}, lambda: self.pods.__setitem__(victim, *self._start(1))
 
+    def pod_displaced(self):
+        """It is cut off until another pod has claimed its rank, and then comes back."""
+        victim = self.chance.randrange(PODS)
+        cut_off, [self.pods[victim]] = self.pods[victim], self._start(1)
+        for link in cut_off.links:
+            link.refusing = True
+            link.cut()
+        claim = self.pods[victim].rank().join(victim, PODS)
+        self.group.await_joined(1)
+        claim.die()
+        for link in cut_off.links:
+            link.refusing = False
+        return {victim}, cut_off.kill
+
+    def outage_outlasts_patience(self):
+        victim = self.chance.randrange(PODS)
+        for link in self.pods[victim].links:
+            link.refusing = True
+            link.cut()
+        return {victim}, self._next_generation
+
     def shard_emptied(self):
         shard = self.chance.choice(self.group.shards)
         shard.kill()
@@ -178,7 +200,8 @@ class Scenario:
 
 DEATHS = (None, "pod_killed", "machine_died")
 PAUSES = ("shard_killed", "shard_frozen", "sidecar_frozen", "link_cut", "link_silent", "reply_lost")
-LOSSES = (None, "pod_replaced", "shard_emptied")
+LOSSES = ("pod_replaced", "pod_displaced", "shard_emptied")
+SLOW_LOSSES = ("outage_outlasts_patience",)
 
 
 def await_progress(workers, requests=30):
@@ -199,7 +222,13 @@ def episode(scenario, connect, death, pauses, loss):
         try:
             for pause in pauses:
                 await_progress(workers)
+                writer, *readers = map(connect, scenario.chance.sample(places, PODS))
+                cached = b"/default_pg/%d//cpu//0/0" % next(_groups)
+                writer.set(cached, b"old")
+                assert [reader.get(cached) for reader in readers] == [b"old"] * len(readers)
                 getattr(scenario, pause)()
+                writer.set(cached, b"new")
+                assert [reader.get(cached) for reader in readers] == [b"new"] * len(readers), "a stale read"
             await_progress(workers)
             assert not any(worker.closed for worker in workers), "a pause closed a connection"
             connect(places[0]).set(b"/awaited", b"")
@@ -233,9 +262,8 @@ LONG = [pytest.mark.full, pytest.mark.timeout(900)]
 def test_the_promises_hold(services, connect, seed, decks):
     """Faults are dealt from shuffled decks, so that even the short run meets every kind."""
     chance = random.Random(seed)
-    deaths, pauses, losses = (
-        chance.sample(deck * decks, len(deck) * decks) for deck in (DEATHS, PAUSES, LOSSES)
-    )
+    deaths, pauses = (chance.sample(deck * decks, len(deck) * decks) for deck in (DEATHS, PAUSES))
+    losses = chance.sample(LOSSES * decks + (SLOW_LOSSES if decks > 1 else ()), len(deaths))
     with PodGroup(services, services.shards(SHARDS), "--outage-timeout", 20) as group:
         scenario = Scenario(group, chance)
         for number, (death, loss) in enumerate(zip(deaths, losses, strict=True)):

@@ -25,7 +25,12 @@ def test_a_silent_link_gets_longer_than_a_closed_one_and_an_answer_starts_the_cl
 
 def test_those_who_are_waited_for_are_asked_ever_more_rarely():
     watch, awaited = LinkWatch(), sidecars("late")
-    asked = [now for now in range(1000) if watch.while_held_up(1, lambda: awaited, now)]
+    asked = [now for now in range(1000) if watch.while_held_up(1, awaited, now)]
     assert asked == [5, 15, 35, 75, 155, 315, 615, 915]
-    assert watch.while_held_up(1, None, 1000) == []
-    assert [now for now in range(1001, 1010) if watch.while_held_up(1, lambda: awaited, now)] == [1006]
+    assert watch.while_held_up(1, [], 1000) == []
+    assert [now for now in range(1001, 1010) if watch.while_held_up(1, awaited, now)] == [1006]
+
+
+def test_a_crowd_that_is_waited_for_is_not_asked():
+    watch, crowd = LinkWatch(), sidecars(*map(str, range(33)))
+    assert not any(watch.while_held_up(1, crowd, now) for now in range(1000))

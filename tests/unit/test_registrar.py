@@ -239,7 +239,7 @@ class WatchedWorld(World):
         self.send("registrar", ["absent", len(self.log), sorted(self.dead)])
 
     def let_time_pass(self):
-        for _ in range(6):
+        for _ in range(8):
             self.check_links()
             self.give_up_on_the_dead()
             for sidecar in self.sidecars.values():

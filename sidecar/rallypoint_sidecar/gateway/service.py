@@ -80,7 +80,7 @@ class Gateway:
                 await asyncio.sleep(_WATCH_INTERVAL)
 
     async def watch_waits(self) -> None:
-        long_waits = LongWaits()
+        long_waits = LongWaits(self.engine)
         reported: list[journal.ReportedWait] = []
         while True:
             if not (self.tickets.held or self.tickets.granted or reported):
@@ -101,6 +101,8 @@ class Gateway:
                 await self.tickets.grant(space, numbers)
             case journal.Refuse(message, numbers):
                 self.tickets.refuse(message, numbers)
+            case journal.Revoke(message, numbers):
+                self.tickets.revoke(message, numbers)
             case journal.Summon():
                 self.outbox.flush()
             case journal.Drop(space):

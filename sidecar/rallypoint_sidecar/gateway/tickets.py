@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from rallypoint_common.address import Address
-from rallypoint_common.errors import SetupError
+from rallypoint_common.errors import BackendError, SetupError
 from rallypoint_contracts import journal
 from rallypoint_contracts.journal import Attach, Call, How
 from rallypoint_contracts.lines import ErrorReply, PortReply, Reply
@@ -84,6 +84,12 @@ class Tickets:
                 log.warning("refused pid %s on %s: %s", ticket.process.pid, ticket.process.node, message)
                 self.withdraw(ticket)
                 ticket.reply(ErrorReply(message))
+
+    def revoke(self, message: str, numbers: Sequence[int]) -> None:
+        for number in numbers:
+            if (ticket := self.granted.get(number)) and ticket.port:
+                self._release(ticket)
+                ticket.port.fail(BackendError(message))
 
     def withdraw(self, ticket: LocalTicket) -> None:
         """Give up a held request, even if its grant is already on the way."""

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable, Sequence
 
 from rallypoint_common.address import Address
+from rallypoint_common.errors import RequestError
 from rallypoint_common.host import listening_socket
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.interface import Engine, KeySpace, nothing
@@ -41,6 +42,10 @@ class StorePort:
         """Stop listening. Open connections go on."""
         self.listener.close()
         self.server.ports.discard(self)
+
+    def fail(self, error: RequestError) -> None:
+        for connection in list(self._open):
+            connection.session.fail(error)
 
     def attach(self, connection: Connection) -> None:
         self._open.add(connection)
