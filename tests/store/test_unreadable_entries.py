@@ -1,18 +1,14 @@
 """A real shard 0 and a real sidecar meet journal entries that they cannot read."""
 
 import json
-import socket
-
-import hiredis
 
 from support.processes import wait_until
 from support.ranks import SpokenRank
+from support.valkey import ask
 
 
 def append(shard, journal, *entries):
-    with socket.create_connection((shard.host, shard.port)) as link:
-        link.sendall(hiredis.pack_command((b"RPUSH", b"rp/0/journal/" + journal, *entries)))
-        assert link.recv(99).startswith(b":")
+    ask(shard, "RPUSH", b"rp/0/journal/" + journal, *entries)
 
 
 def test_they_are_skipped_counted_and_logged_on_every_replay(services, tmp_path_factory):

@@ -13,6 +13,7 @@ from rallypoint_contracts.journal import Attach, Call, read_entry
 from rallypoint_contracts.ranges import node_names, node_set, numbers_in, rank_set
 from rallypoint_registrar.registrar import Registrar
 
+SOAK = [pytest.mark.full, pytest.mark.timeout(1800)]
 GROUP, RPC = "init_process_group", "init_rpc"
 
 
@@ -177,7 +178,7 @@ def end_everything(world):
             world.release(request)
 
 
-@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 10_000), marks=pytest.mark.full)])
+@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 10_000), marks=SOAK)])
 def test_random_jobs_keep_the_promises(seeds):
     seen = Counter()
     for seed in seeds:
@@ -251,7 +252,7 @@ class WatchedWorld(World):
             assert request.sidecar not in self.buried, "a world was sealed with a pod known to be dead"
 
 
-@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 5_000), marks=pytest.mark.full)])
+@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 5_000), marks=SOAK)])
 def test_silent_deaths_leave_no_ghost_and_block_nobody(seeds):
     displaced = 0
     for seed in seeds:

@@ -217,7 +217,18 @@ def test_an_injected_workloads_restart_is_put_down_to_the_store_although_that_wa
     failed = pods(worker(0, failure=REFUSED), worker(1, failure=REFUSED))
     plan = injected(None, BOTH, reports(MET))
     plan = injected(plan.status, BOTH, reports(data_lost=True), shards)
-    plan = injected(plan.status, failed, reports(generation=1), shards, NOW + 2)
+    for later in 2, 3:
+        plan = injected(plan.status, failed, reports(generation=1), shards, NOW + later)
+        assert (plan.status["firstFailure"]["reason"], plan.status["firstFailure"].get("pod")) == (
+            cause,
+            None,
+        )
+        told = [
+            plan.status["message"],
+            plan.status["timeline"][-1]["failure"],
+            *(e.message for e in plan.events),
+        ]
+        assert not any("crashed" in words for words in told)
     assert find(plan.status, "StoreIntact")["reason"] == "Renewed"
     fresh = pods(*(worker(index, created=NOW + 5) for index in (0, 1)))
     assert injected(plan.status, fresh, reports(generation=1), now=NOW + 6).status["restartsByCause"] == {

@@ -112,6 +112,8 @@ def _restart_cause(status: InjectedStatus) -> RestartCause:
     failure, intact = _failure(status), find(status, STORE_INTACT)
     if failure is None or failure["reason"] == Cause.DISRUPTED:
         return RestartCause.POD_LOST
+    if failure["reason"] in (RestartCause.STORE_LOST, RestartCause.DISRUPTION):
+        return RestartCause(failure["reason"])
     if intact is None:
         return RestartCause.WORKER_FAILED
     # The sidecars renew the store as soon as their ranks have failed, which is before any pod is replaced.
@@ -121,6 +123,22 @@ def _restart_cause(status: InjectedStatus) -> RestartCause:
     if intact.get("reason") == DATA_NEEDED or (renewed_since and failure["reason"] == LOST_PEER):
         return cause_of_loss(status)
     return RestartCause.WORKER_FAILED
+
+
+def _sparing_victims_of_a_loss(
+    status: InjectedStatus, events: list[Event]
+) -> tuple[InjectedStatus, list[Event]]:
+    """The first rank to fail is not the cause if it only found the store's data gone."""
+    failure, cause = _failure(status), _restart_cause(status)
+    if failure is None or failure["reason"] != LOST_PEER or cause is RestartCause.WORKER_FAILED:
+        return status, events
+    message = "a shard lost data that the job needs"
+    loss = FirstFailure(attempt=failure["attempt"], time=failure["time"], reason=cause.value, message=message)
+    *earlier, entry = status["timeline"]
+    status = changed(
+        status, firstFailure=loss, message=message, timeline=[*earlier, entry | {"failure": message}]
+    )
+    return status, [replace(one, message=message) if one.reason == "FirstFailure" else one for one in events]
 
 
 def _diagnosed(scene: Scene, status: InjectedStatus) -> tuple[InjectedStatus, list[Event]]:
@@ -139,7 +157,7 @@ def _diagnosed(scene: Scene, status: InjectedStatus) -> tuple[InjectedStatus, li
     options = scene.asking[0].store if scene.asking else None
     snapshot = Snapshot(observation, scene.observed, scene.reports, ready, options, scene.now)
     status, diagnosis = followed(status, snapshot)
-    events = list(diagnosis.events)
+    status, events = _sparing_victims_of_a_loss(status, list(diagnosis.events))
     if ready.reason in _WARNINGS:
         events = [event for event in events if event.reason != ready.reason]
         events.append(Event("Warning", ready.reason, ready.message))
