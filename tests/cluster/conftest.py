@@ -65,3 +65,32 @@ def own_cluster():
     """For tests that need the node itself."""
     if not cluster.ON_TEST_CLUSTER:
         pytest.skip("needs the test cluster of dev/cluster.sh")
+
+
+def _kueue_object(kind, name, **spec):
+    return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+@pytest.fixture
+def with_queue(new_namespace, request):
+    """Makes a namespace with a LocalQueue of a real Kueue."""
+
+    def make(queue, cpu="250m", strategy="StrictFIFO"):
+        namespace = new_namespace()
+        name, quotas = namespace.name, {"cpu": cpu, "memory": "8Gi"}
+        flavor = {"name": name, "resources": [{"name": k, "nominalQuota": v} for k, v in quotas.items()]}
+        groups = [{"coveredResources": list(quotas), "flavors": [flavor]}]
+        namespace.apply(
+            _kueue_object("ResourceFlavor", name),
+            _kueue_object(
+                "ClusterQueue", name, namespaceSelector={}, queueingStrategy=strategy, resourceGroups=groups
+            ),
+            _kueue_object("LocalQueue", queue, clusterQueue=name),
+        )
+        request.addfinalizer(
+            lambda: namespace.kubectl("delete", "clusterqueue,resourceflavor", name, "--wait=false")
+        )
+        namespace.kubectl("wait", "--for=condition=Active", f"localqueue/{queue}", "--timeout=60s")
+        return namespace
+
+    return make

@@ -2,10 +2,19 @@
 
 import pytest
 
-from support.cluster import eventually
+from support.cluster import Namespace, eventually
 from support.injected import COUNTS, Injected, example, running
 
 pytestmark = pytest.mark.real_controller("jobsets.jobset.x-k8s.io")
+
+
+@pytest.fixture
+def namespace(new_namespace, with_queue):
+    """With manageJobsWithoutQueueName, Kueue holds a JobSet that has no queue for ever."""
+    has_kueue = (
+        Namespace("default").kubectl("get", "crd/localqueues.kueue.x-k8s.io", check=False).returncode == 0
+    )
+    return with_queue("default", cpu="4") if has_kueue else new_namespace()
 
 
 def test_restarted_job_set_meets_again_on_empty_keys_and_is_cleaned_up(namespace):

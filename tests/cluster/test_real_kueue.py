@@ -18,33 +18,6 @@ PROGRAM = "join(); pause()"
 REQUESTS = {"resources": {"requests": {"cpu": "150m"}}}
 
 
-def kueue_object(kind, name, **spec):
-    return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec}
-
-
-@pytest.fixture
-def with_queue(new_namespace, request):
-    def make(queue, cpu="250m", strategy="StrictFIFO"):
-        namespace = new_namespace()
-        name, quotas = namespace.name, {"cpu": cpu, "memory": "8Gi"}
-        flavor = {"name": name, "resources": [{"name": k, "nominalQuota": v} for k, v in quotas.items()]}
-        groups = [{"coveredResources": list(quotas), "flavors": [flavor]}]
-        namespace.apply(
-            kueue_object("ResourceFlavor", name),
-            kueue_object(
-                "ClusterQueue", name, namespaceSelector={}, queueingStrategy=strategy, resourceGroups=groups
-            ),
-            kueue_object("LocalQueue", queue, clusterQueue=name),
-        )
-        request.addfinalizer(
-            lambda: namespace.kubectl("delete", "clusterqueue,resourceflavor", name, "--wait=false")
-        )
-        namespace.kubectl("wait", "--for=condition=Active", f"localqueue/{queue}", "--timeout=60s")
-        return namespace
-
-    return make
-
-
 def queued_kinds(namespace):
     workloads = json.loads(namespace.kubectl("get", "workloads.kueue.x-k8s.io", "-o", "json").stdout)["items"]
     return {owner["kind"] for one in workloads for owner in one["metadata"].get("ownerReferences", ())}
@@ -138,3 +111,29 @@ def test_shard_is_replaced_while_the_queue_is_full_and_the_workers_stay_ready(wi
     job.wait(phase="Succeeded", attempt=0)
     assert job.workers() == workers
     namespace.job("waiting").wait(phase="Succeeded", attempt=0)
+
+
+def test_store_that_went_first_keeps_its_room_while_the_workers_queue_again(with_queue):
+    namespace = with_queue("named")
+
+    def allow(pods):
+        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "room"}}
+        namespace.apply(quota | {"spec": {"hard": {"pods": pods}}})
+        namespace.kubectl("wait", f"--for=jsonpath={{.status.hard.pods}}={pods}", "resourcequota/room")
+
+    def set_policy(policy):
+        patch = json.dumps({"spec": {"stopPolicy": policy}})
+        namespace.kubectl("patch", "localqueue", "named", "--type=merge", "-p", patch)
+
+    allow(pods=1)
+    namespace.apply(djob("tight", labels={QUEUE: "named"}, template=template("join()", REQUESTS)))
+    job = namespace.job("tight")
+    eventually(job.workers, "the workers to take the room")
+    set_policy("Hold")
+    job.wait(reason="Queued", attempt=1)
+    (shard,) = job.shard_uids()
+    allow(pods=2)
+    set_policy("None")
+    job.wait(lambda status: status["reason"] != "Queued")
+    assert job.shard_uids() == [shard]
+    job.wait(phase="Succeeded", attempt=1, restarts=0)
