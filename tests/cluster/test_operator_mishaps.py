@@ -149,7 +149,7 @@ def test_the_webhook_admits_pods_after_an_upgrade_from_the_releases_chart_and_a_
     metadata = {"name": "trial", "labels": INJECT, "ownerReferences": [owner]}
     pod = {"metadata": metadata, "spec": {"containers": [{"name": "main", "image": "any"}]}}
 
-    def injects_through(configuration):
+    def injects_through(*configurations):
         def answer():
             return request("POST", f"/api/v1/namespaces/{namespace.name}/pods", pod, dryRun="All")[1]
 
@@ -158,7 +158,7 @@ def test_the_webhook_admits_pods_after_an_upgrade_from_the_releases_chart_and_a_
         eventually(lambda: "initContainers" in json.loads(answer()).get("spec", {}), answer, timeout=60)
         ours = ("mutatingwebhookconfigurations", "-l", "app.kubernetes.io/instance=rallypoint", "-o", "json")
         found = json.loads(SYSTEM.kubectl("get", *ours).stdout)["items"]
-        assert [one["metadata"]["name"] for one in found if one.get("webhooks")] == [configuration]
+        assert [one["metadata"]["name"] for one in found if one.get("webhooks")] == list(configurations)
 
     run("git", "-C", ROOT, "archive", "--output", tmp_path / "release.tar", "acee838", "charts")
     run("tar", "--extract", "--file", tmp_path / "release.tar", "--directory", tmp_path)
@@ -166,7 +166,7 @@ def test_the_webhook_admits_pods_after_an_upgrade_from_the_releases_chart_and_a_
     install(source=tmp_path)
     injects_through("rallypoint-webhook")
     install()
-    injects_through("a-rallypoint-webhook")
+    injects_through("a-rallypoint-webhook", "rallypoint-webhook")
     helm("rollback", *RELEASE, "--wait", "--timeout=120s")
     injects_through("rallypoint-webhook")
 

@@ -78,11 +78,14 @@ def test_openshift_is_recognised_unless_the_value_says_otherwise():
         assert ("seccompProfile" in container["securityContext"]) != openshift
 
 
-def test_injection_runs_before_istios_and_the_released_configuration_is_emptied():
+def test_injection_runs_before_istios_and_again_for_pods_that_a_later_webhook_labels():
     found = [one for one in rendered() if one["kind"] == "MutatingWebhookConfiguration"]
-    in_use = {one["metadata"]["name"]: "webhooks" in one for one in found}
-    assert in_use == {"a-rallypoint-webhook": True, "rallypoint-webhook": False}
-    assert min(in_use) < "istio-revision-tag-default"
+    (first, [early]), (last, [late]) = sorted((one["metadata"]["name"], one["webhooks"]) for one in found)
+    assert first < "istio-revision-tag-default" < "kyverno-resource-mutating-webhook-cfg" < last
+    assert last == "rallypoint-webhook"
+    not_injected_yet = [{"key": "rallypoint.dev/gang", "operator": "DoesNotExist"}]
+    assert late["objectSelector"].pop("matchExpressions") == not_injected_yet
+    assert late == early
 
 
 def test_package_chart_and_image_share_one_version():

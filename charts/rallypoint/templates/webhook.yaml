@@ -30,12 +30,16 @@ metadata:
 type: kubernetes.io/tls
 data: {{- toYaml $tls | nindent 2 }}
 {{- end }}
+{{- /*
+Webhooks run in the order of these names. The first comes before Istio's, which must find the ports that ours excludes.
+The second takes the pods that a webhook in between has labelled.
+*/}}
+{{- range $prefix := list "a-" "" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  # Webhooks run in the order of these names, and Istio's must find the ports that ours excludes.
-  name: a-{{ $name }}
+  name: {{ $prefix }}{{ $name }}
   labels: {{- toYaml $labels | nindent 4 }}
   {{- if $managed }}
   annotations:
@@ -49,7 +53,10 @@ webhooks:
     failurePolicy: Fail
     objectSelector:
       matchLabels: {rallypoint.dev/inject: "true"}
-    {{- with .Values.watchNamespace }}
+      {{- if not $prefix }}
+      matchExpressions: [{key: rallypoint.dev/gang, operator: DoesNotExist}]
+      {{- end }}
+    {{- with $.Values.watchNamespace }}
     namespaceSelector:
       matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}
     {{- end }}
@@ -61,14 +68,7 @@ webhooks:
       {{- if not $managed }}
       caBundle: {{ get $tls "ca.crt" }}
       {{- end }}
----
-# Empty, in the place of the one of release 0.1.0. An upgrade that prunes nothing, such as kubectl apply, would
-# leave that one behind, and it would refuse every labelled pod once its certificate or its Service had gone.
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingWebhookConfiguration
-metadata:
-  name: {{ $name }}
-  labels: {{- toYaml $labels | nindent 4 }}
+{{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -46,9 +46,10 @@ class Login:
         await self.client.close()
 
     async def renew(self, refused: client.ApiClient) -> None:
-        """Replaces the client, unless another caller has. If that fails, the next refusal tries again."""
+        """Replaces the client, unless another caller has just tried. The next refusal tries again."""
+        refused_at = time.monotonic()
         async with self._renewing:
-            if refused is not self.client:
+            if refused is not self.client or self._renewed_at > refused_at:
                 return
             await asyncio.sleep(self._renewed_at + RENEW_SECONDS - time.monotonic())
             self._renewed_at = time.monotonic()
