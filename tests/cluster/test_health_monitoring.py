@@ -68,7 +68,7 @@ for step in range(10**6):
 """
 STALLED = """
 if RANK: pause()
-os.environ["TP_SOCKET_IFNAME"] = "nowhere0"
+os.environ["GLOO_SOCKET_IFNAME"] = "nowhere0"
 import torch.distributed as dist
 dist.init_process_group("gloo")
 """
