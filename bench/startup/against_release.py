@@ -6,16 +6,21 @@ from bench.startup import servers
 from bench.startup.headline import CASES
 from support.release import as_released, unpack_release
 
-MAX_RATIO = 1.1  # medians of the same code against itself differ by several per cent
+MAX_RATIO = 1.1  # single pairs differ by far more
+
+
+def _pair(old, new, case, turn):
+    """Each goes first in turn, so that neither always meets what the other has left behind."""
+    order = -1 if turn % 2 else 1
+    return [servers.measure(store, case.workload, case.ranks, case.gap) for store in (old, new)[::order]][
+        ::order
+    ]
 
 
 def run(report, pairs):
     with servers.rallypoint(prefix=as_released(unpack_release())) as old, servers.rallypoint() as new:
         for case in CASES:
-            runs = [
-                [servers.measure(store, case.workload, case.ranks, case.gap) for store in (old, new)]
-                for _ in range(pairs * case.more_pairs)
-            ]
+            runs = [_pair(old, new, case, turn) for turn in range(pairs * case.more_pairs)]
             ratios = {
                 kind: median(ours[kind] / released[kind] for released, ours in runs)
                 for kind in ("busiest", "all shards", "all sidecars", "wall")
