@@ -9,9 +9,11 @@ run, say something new with a new kind.
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
+from msgspec.json import Decoder
 
 from rallypoint_contracts import wire
 
@@ -223,6 +225,7 @@ Entry: TypeAlias = tuple[str, list[JournalEvent]]
 
 _EVENTS = {kind.__struct_config__.tag: kind for kind in get_args(JournalEvent)}
 _VERDICTS = {kind.__struct_config__.tag: kind for kind in get_args(JournalVerdict)}
+_read_sound_entry: Callable[[bytes], list[Any]] = Decoder(list[str | JournalEvent]).decode
 
 
 def encode_entry(sender: str, events: Iterable[JournalEvent]) -> bytes:
@@ -231,6 +234,11 @@ def encode_entry(sender: str, events: Iterable[JournalEvent]) -> bytes:
 
 def read_entry(data: bytes, skipped: OnUnreadable) -> Entry:
     """What cannot be read is left out. The entry itself is kept, since its position counts."""
+    # Read in one go, a sound entry costs the registrar a third of what it does item by item.
+    with suppress(DecodeError, UnicodeError, RecursionError):
+        match _read_sound_entry(data):
+            case [str(sender), *events] if str not in map(type, events):
+                return sender, events
     match _items(data, skipped):
         case [str(sender), *events]:
             return sender, _readable(events, _EVENTS, skipped)

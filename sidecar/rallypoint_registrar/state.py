@@ -6,6 +6,8 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from rallypoint_contracts.journal import Attach, Call, Function
 
 
@@ -36,8 +38,8 @@ class Sidecar:
                 ticket.init.gone_quiet.append(ticket)
 
 
-@dataclass(slots=True, eq=False)
-class Ticket:
+# A Struct, since there is one for each rank and it is made in a fraction of a dataclass's time.
+class Ticket(Struct, eq=False):
     """One request. It is held until it has a space, and then connected until it is released."""
 
     id: int
