@@ -29,7 +29,7 @@ test: tools helm ## Every layer
 	$(PYTEST) $(NOT_IN_RELEASES) $(LOCAL_LAYERS) $(addprefix --ignore ,$(BESIDE_CLUSTER))
 	$(MAKE) --jobs 2 --output-sync --keep-going test-cluster test-jobs test-releases
 
-test-fast: tools ## The unit tests and the store's semantics, in under a minute
+test-fast: tools ## The unit tests and the store's semantics, in about a minute
 	$(PYTEST) $(QUICK) tests/unit tests/store/test_operations.py tests/store/test_shard_load.py
 
 test-local: tools helm ## Every layer that needs no cluster
