@@ -34,8 +34,9 @@ class Proxy:
                     continue
                 pair, doomed = (client, server), threading.Event()
                 self._pairs.append(pair)
+                for end in pair:  # before a copier can close it, which would end this loop too
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for source, sink in (pair, pair[::-1]):
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     arguments = (source, sink, source is client, doomed)
                     threading.Thread(target=self._copy, args=arguments, daemon=True).start()
 
