@@ -26,6 +26,8 @@ class ShardSettings:
     folder: Path
     backlog: int
     password: str | None
+    peers: tuple[Address, ...] = ()  # every shard, this one too, in the sidecars' order
+    relay_port: int | None = None
 
     @property
     def local_address(self) -> Address:

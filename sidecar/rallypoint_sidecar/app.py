@@ -17,6 +17,7 @@ from rallypoint_engines.activity import Activity
 from rallypoint_engines.interface import Engine
 from rallypoint_engines.memory import MemoryEngine
 from rallypoint_engines.valkey.engine import ShardedEngine
+from rallypoint_engines.valkey.homes import home_of
 from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_registrar.service import RegistrarService
 from rallypoint_sidecar.following import Succession
@@ -38,6 +39,16 @@ class SidecarSettings:
     hook_dir: Path | None
     node: str | None
     follow_attempts: bool = False
+    relays: tuple[Address, ...] = ()  # one for each shard, in the same order
+    pods_per_relay: int = 1
+
+    @property
+    def relayed(self) -> bool:
+        return bool(self.relays)
+
+    @property
+    def home(self) -> int:
+        return home_of(self.node or socket.gethostname(), len(self.shards) or 1, self.pods_per_relay)
 
 
 async def run_sidecar(settings: SidecarSettings) -> int | None:
@@ -46,7 +57,9 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
     http_listener = listening_socket(settings.metrics) if settings.metrics else None
     activity = Activity()
     engine: Engine = (
-        ShardedEngine(settings.shards, settings.links, activity) if settings.shards else MemoryEngine()
+        ShardedEngine(settings.shards, settings.links, activity, home=settings.home)
+        if settings.shards
+        else MemoryEngine()
     )
     server = StoreServer(engine, activity)
     documents: dict[str, Callable[[], object]] = {}

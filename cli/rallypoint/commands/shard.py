@@ -28,8 +28,19 @@ from rallypoint_shard.valkey import ShardSettings
     default=65535,
     help="The listen queue to ask for. The kernel grants at most net.core.somaxconn.",
 )
+@click.option(
+    "--shards",
+    type=options.addresses,
+    metavar="HOST:PORT,...",
+    help="Every shard, this one too, in the sidecars' order. It then merges what its pods tell shard 0.",
+)
 def command(
-    listen: Address, folder: Path, metrics_port: int | None, metrics_host: str | None, backlog: int
+    listen: Address,
+    folder: Path,
+    metrics_port: int | None,
+    metrics_host: str | None,
+    backlog: int,
+    shards: tuple[Address, ...] | None,
 ) -> None:
     """Run one shard of the store: a tuned valkey-server and its exporter.
 
@@ -42,4 +53,4 @@ def command(
         )
     options.log_to_stderr()
     metrics = options.metrics_address(listen, metrics_host, metrics_port)
-    run_until_signalled(run_shard(ShardSettings(listen, folder, backlog, password), metrics))
+    run_until_signalled(run_shard(ShardSettings(listen, folder, backlog, password, shards or ()), metrics))

@@ -61,11 +61,14 @@ class LocalStore:
 
     def start(self, nodes: list[str], shards: int) -> None:
         """Returns once all are ready, or we are signalled."""
-        self._shards = [self._start("shard", index, "--dir") for index in range(shards)]
+        ports = [self.reserve_port() for _ in range(shards)]
+        links = ["--shards", ",".join(f"{LOOPBACK}:{port}" for port in ports)] if shards else []
+        self._shards = [
+            self._start("shard", index, port, *links, "--dir") for index, port in enumerate(ports)
+        ]
         self._await_ready(self._shards)
-        links = ["--shards", ",".join(f"{LOOPBACK}:{shard.port}" for shard in self._shards)] if shards else []
         self._sidecars = [
-            self._start("sidecar", index, *links, "--node", node, "--hook-dir")
+            self._start("sidecar", index, self.reserve_port(), *links, "--node", node, "--hook-dir")
             for index, node in enumerate(nodes if shards else nodes[:1])
         ]
         self._await_ready(self._sidecars)
@@ -88,9 +91,9 @@ class LocalStore:
                     f"{service.name} ended with code {service.child.code}: {service.last_words()}"
                 )
 
-    def _start(self, command: str, index: int, *flags: str) -> Service:
+    def _start(self, command: str, index: int, port: int, *flags: str) -> Service:
         """The last flag takes the service's folder."""
-        port, http_port = self.reserve_port(), self.reserve_port()
+        http_port = self.reserve_port()
         folder, log = self._folder / f"{command}-{index}", self._folder / f"{command}-{index}.log"
         # -P, so that no module in the user's working directory stands in for one of ours.
         argv = [sys.executable, "-P", "-m", "rallypoint", command, *flags, str(folder)]

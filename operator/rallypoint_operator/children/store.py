@@ -205,6 +205,7 @@ def _shard_container(request: StoreRequest, installation: Installation) -> Json:
         # A volume that was used before must not show this gang another's keys.
         *("--dir", f"/data/{request.gang.id}"),
         *("--metrics-host", "::", "--metrics-port", str(SHARD_METRICS_PORT)),
+        *("--shards", ",".join(request.gang.shard_addresses(request.shards))),
     ]
     pod = {"priorityClassName": request.priority_class}
     default = request.limits.fit(sizing.shard_resources(request.ranks, request.shards), pod, alone=True)

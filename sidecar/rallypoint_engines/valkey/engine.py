@@ -27,9 +27,11 @@ class ShardedEngine:
         settings: LinkSettings,
         activity: Activity,
         shard_count: int | None = None,
+        home: int = 0,
     ) -> None:
         """The registrar needs journals alone, so it names only shard 0, and gives the true `shard_count`."""
         pacer, look_ups = Pacer(activity), LookUpTurns()
+        self.home = home
         self._generation = settings.generation
         self._cache = WriteOnceCache()
         self._links = [

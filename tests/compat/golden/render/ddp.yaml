@@ -122,6 +122,8 @@ spec:
         - '::'
         - '--metrics-port'
         - '29411'
+        - '--shards'
+        - ddp-store-0.ddp-store:29410
         env:
         - name: RALLYPOINT_PASSWORD
           valueFrom:

@@ -122,6 +122,8 @@ spec:
         - '::'
         - '--metrics-port'
         - '29411'
+        - '--shards'
+        - parameter-server-store-0.parameter-server-store:29410
         env:
         - name: RALLYPOINT_PASSWORD
           valueFrom:

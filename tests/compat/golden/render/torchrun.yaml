@@ -122,6 +122,8 @@ spec:
         - '::'
         - '--metrics-port'
         - '29411'
+        - '--shards'
+        - torchrun-store-0.torchrun-store:29410,torchrun-store-1.torchrun-store:29410
         env:
         - name: RALLYPOINT_PASSWORD
           valueFrom:
