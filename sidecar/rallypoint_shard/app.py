@@ -22,7 +22,7 @@ async def run_shard(settings: ShardSettings, metrics: Address | None) -> None:
         if http_listener:
             from rallypoint_common.web import serving_http  # slow to import, so Valkey starts first
 
-            documents = {"/roster": monitor.roster, "/status": monitor.status}
+            documents = {"/roster": monitor.roster, "/status": monitor.status, **monitor.tree_top.documents}
             await stack.enter_async_context(
                 serving_http(http_listener, monitor.unready, monitor.metrics, documents)
             )

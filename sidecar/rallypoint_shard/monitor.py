@@ -12,6 +12,7 @@ from rallypoint_contracts import wire
 from rallypoint_contracts.shard_status import ShardStatus
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.valkey import layout
+from rallypoint_engines.valkey.channels import DIRECT_CHANNEL
 from rallypoint_engines.valkey.engine import ShardedEngine
 from rallypoint_engines.valkey.generation import GenerationRecord, UnreadableFormat, read_generation
 from rallypoint_engines.valkey.link import LinkSettings
@@ -19,6 +20,7 @@ from rallypoint_engines.valkey.resp import RespConnection, ShardRefused
 from rallypoint_registrar.service import RegistrarService
 from rallypoint_shard import exporter
 from rallypoint_shard.valkey import ShardSettings
+from rallypoint_signals.hosting import TreeTop, run_branch
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,8 @@ class Monitor:
         self._registrar: RegistrarService | None = None
         self._registrar_task: asyncio.Task[None] | None = None
         self._registrar_activity = Activity()
+        self.tree_top = TreeTop()
+        self._branch_task: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
         """Ends only by an error, such as UnreadableFormat."""
@@ -66,6 +70,7 @@ class Monitor:
                 self._connection = connection
                 if self._generation.epoch != before.epoch:
                     self._replace_registrar(tasks)
+                    self._replace_branch(tasks)
                 await self._changed.wait()
         finally:
             self._connection = None
@@ -79,13 +84,23 @@ class Monitor:
         if record.index == 0 and record.number is not None:
             self._registrar_task = tasks.create_task(self._run_registrar(record.number, record.shard_count))
 
+    def _replace_branch(self, tasks: asyncio.TaskGroup) -> None:
+        if self._branch_task:
+            self._branch_task.cancel()
+        record, settings = self._generation, self._settings
+        if record.index and record.number is not None and settings.peers:
+            places = settings.local_address, settings.peers[0]
+            branch = run_branch(record.number, record.index, *places, settings.password)
+            self._branch_task = tasks.create_task(branch)
+
     async def _run_registrar(self, generation: int, shard_count: int) -> None:
         links = LinkSettings(generation, self._settings.password, _REGISTRAR_OUTAGE_TIMEOUT, b"registrar")
         self._registrar_activity = Activity()
         engine = ShardedEngine([self._settings.local_address], links, self._registrar_activity, shard_count)
         try:
             self._registrar = RegistrarService(engine, generation, self._registrar_activity)
-            await first_to_end(engine.run(), self._registrar.run())
+            judging = self.tree_top.run(engine.channels[0], engine, generation, self._registrar.roster)
+            await first_to_end(engine.run(), self._registrar.run(), judging)
         except BackendError as error:
             log.warning("the registrar of attempt %d stops: %s", generation, error)
         finally:
@@ -130,7 +145,8 @@ class Monitor:
     async def _valkey_metrics(self, connection: RespConnection) -> list[Metric]:
         keys = await connection.call(b"EVAL_RO", _COUNT_KEYS, 0, layout.ROOT + b"*/space/*/keys")
         info = exporter.parse_info(await connection.call(b"INFO", b"clients", b"memory", b"stats", b"cpu"))
-        return list(exporter.valkey_metrics(info, 1 + self._registrar_activity.links_up, keys))
+        _, direct = await connection.call(b"PUBSUB", b"NUMSUB", DIRECT_CHANNEL)
+        return list(exporter.valkey_metrics(info, 1 + self._registrar_activity.links_up + direct, keys))
 
 
 # A queue's name can match the pattern too, hence the pcall.

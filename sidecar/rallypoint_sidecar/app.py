@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from rallypoint_common.address import Address
 from rallypoint_common.host import first_to_end, listening_socket, raise_descriptor_limit
 from rallypoint_engines.activity import Activity
+from rallypoint_engines.channels import MemoryChannels
 from rallypoint_engines.interface import Engine
 from rallypoint_engines.memory import MemoryEngine
 from rallypoint_engines.valkey.engine import ShardedEngine
@@ -23,6 +24,8 @@ from rallypoint_registrar.service import RegistrarService
 from rallypoint_sidecar.following import Succession
 from rallypoint_sidecar.gateway.service import Gateway, open_gateway
 from rallypoint_sidecar.tcpstore.server import DEFAULT_SPACE, StoreServer
+from rallypoint_signals.hosting import TreeTop
+from rallypoint_signals.pod import PodSignals
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
@@ -72,10 +75,17 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
             gateway = await stack.enter_async_context(
                 open_gateway(engine, server, settings.hook_dir, settings.node, settings.links.outage_timeout)
             )
+            channels = engine.channels if isinstance(engine, ShardedEngine) else [MemoryChannels()]
+            signals = PodSignals(gateway.node, settings.links.generation, channels, settings.home)
+            stack.callback(signals.close)
             if not settings.shards:
                 registrar = RegistrarService(engine, settings.links.generation, activity)
                 documents["/roster"] = registrar.roster
                 duties.append(asyncio.create_task(registrar.run()))
+                top = TreeTop()
+                documents |= top.documents
+                judging = top.run(channels[0], engine, settings.links.generation, registrar.roster)
+                duties.append(asyncio.create_task(judging))
         if settings.follow_attempts and isinstance(engine, ShardedEngine):
             succession = Succession(engine, server, settings.links.generation)
             duties.append(asyncio.create_task(succession.next_generation()))

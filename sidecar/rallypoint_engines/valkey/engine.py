@@ -10,6 +10,7 @@ from rallypoint_engines.activity import Activity
 from rallypoint_engines.interface import nothing
 from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.cache import WriteOnceCache
+from rallypoint_engines.valkey.channels import LinkChannels
 from rallypoint_engines.valkey.journals import Follower, follower_counts
 from rallypoint_engines.valkey.link import Link, LinkSettings
 from rallypoint_engines.valkey.pacing import Pacer
@@ -42,6 +43,7 @@ class ShardedEngine:
             link.on_stale = self._cache.clear
             link.neighbour = self._links[index - 1] if len(shards) > 1 else None
         self._pipelines = [link.pipeline for link in self._links]
+        self.channels = [LinkChannels(link) for link in self._links]
         self._spaces: WeakValueDictionary[str, ShardedSpace] = WeakValueDictionary()
         self._tasks = [asyncio.create_task(link.run()) for link in self._links]
 

@@ -1,0 +1,23 @@
+"""The topics that the tree carries, and their judges, which sit beside one generation's registrar."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from rallypoint_contracts.roster import Roster
+from rallypoint_contracts.signals import Topic
+from rallypoint_engines.interface import Engine
+from rallypoint_signals.root import TreeRoot
+
+TOPICS: tuple[Topic[Any, Any], ...] = ()
+# The judges' paths on the HTTP port, which asks for no password.
+DOCUMENTS: tuple[str, ...] = ()
+
+
+class Judges:
+    def __init__(self, root: TreeRoot, engine: Engine, generation: int, roster: Callable[[], Roster]) -> None:
+        self.documents: dict[str, Callable[[], object]] = {}
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        await asyncio.Future()
