@@ -32,6 +32,7 @@ class RestartCause(StrEnum):
     POD_LOST = "PodLost"
     RENDEZVOUS_FAILED = "RendezvousFailed"
     STORE_LOST = "StoreLost"
+    STALLED = "Stalled"
     DISRUPTION = "Disruption"
     """Preemption or eviction: the only cause that does not use up maxRestarts."""
 

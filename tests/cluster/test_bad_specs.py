@@ -46,6 +46,9 @@ def test_only_mutable_fields_can_change(namespace):
         "procsPerNode": 2,
         "template": template({"image": "newer"}),
         "workerContainers": ["main"],
+        "restartStrategy": "InPlace",
+        "spares": 1,
+        "minNodes": 1,
         "shmSize": None,
         "connect": "Environment",
         "sidecar": {"resources": {}},
@@ -58,7 +61,8 @@ def test_only_mutable_fields_can_change(namespace):
         assert f"spec.{field}: " in message
         assert "cannot be changed" in message
     assert "spec.roles: " in change("ranked", roles=[role("b"), role("a")])
-    assert change("fixed", **dict.fromkeys(MUTABLE_FIELDS, 5) | {"suspend": False}) == "accepted"
+    allowed = dict.fromkeys(MUTABLE_FIELDS, 5) | {"suspend": False, "failurePolicy": {"backoffSeconds": 5}}
+    assert change("fixed", **allowed) == "accepted"
 
 
 def test_kubectl_explains_every_field_and_render_reads_what_it_gets(namespace):

@@ -27,10 +27,24 @@ GOOD = {
     "null for absent": document(shmSize=None, store={"shards": None}),
     "numbers as quantities": document(shmSize=1024, template=template({"resources": {"limits": {"cpu": 2}}})),
     "roles": document(roles=[role("server"), role("trainer", procsPerNode=4, workerContainers=["main"])]),
+    "spares": document(restartStrategy="InPlace", spares=2, minNodes=2),
     "shm on one pod": document(nodes=1, rpc={"transports": ["shm"]}),
     "everything": document(
         procsPerNode=8,
         maxRestarts=0,
+        failurePolicy={
+            "rules": [
+                {"action": "FailJob", "onExitCodes": [42]},
+                {"name": "oom", "action": "FailJob", "onExceptions": ["torch.OutOfMemoryError"]},
+                {"action": "RestartAndIgnoreMaxRestarts", "onReasons": ["PodLost", "OOMKilled"]},
+            ],
+            "backoffSeconds": 10,
+            "maxBackoffSeconds": 60,
+            "resetAfterSeconds": 3600,
+            "sameFailureLimit": 2,
+        },
+        stallTimeoutSeconds=300,
+        startDeadlineSeconds=60,
         rendezvousTimeoutSeconds=60,
         activeDeadlineSeconds=3600,
         ttlSecondsAfterFinished=0,
@@ -53,6 +67,11 @@ GOOD = {
 }
 
 NO_COMMAND = {"spec": {"containers": [{"name": "main", "image": "trainer"}]}}
+
+
+def with_rule(**rule):
+    return document(failurePolicy={"rules": [{"action": "FailJob"} | rule]})
+
 
 # Each with the field that its refusal must name.
 BAD = [
@@ -100,6 +119,18 @@ BAD = [
     ("spec.roles", document(connect="Environment", roles=[role("a"), role("b", template=NO_COMMAND)])),
     ("spec.roles[0].name", document(roles=[role("Server")])),
     ("spec.maxRestarts", document(maxRestarts=-1)),
+    ("spec.restartStrategy", document(restartStrategy="inplace")),
+    ("spec.spares", document(spares=1)),
+    ("spec.spares", document(restartStrategy="InPlace", spares=1, roles=[role("a")])),
+    ("spec.minNodes", document(minNodes=1)),
+    ("spec.minNodes", document(restartStrategy="InPlace", minNodes=3)),
+    ("spec.stallTimeoutSeconds", document(connect="Environment", stallTimeoutSeconds=60)),
+    ("spec.failurePolicy.rules[0].action", with_rule(action="Ignore")),
+    ("spec.failurePolicy.rules[0].onExitCodes[0]", with_rule(onExitCodes=[0])),
+    ("spec.failurePolicy.rules[0].onExitCodes", with_rule(onExitCodes=[])),
+    ("spec.failurePolicy.rules[0].onReasons[0]", with_rule(onReasons=["OomKilled"])),
+    ("spec.failurePolicy.rules[0].onExceptions[0]", with_rule(onExceptions=["CUDA out of memory"])),
+    ("spec.failurePolicy.sameFailureLimit", document(failurePolicy={"sameFailureLimit": 1})),
     ("spec.activeDeadlineSeconds", document(activeDeadlineSeconds=0)),
     ("spec.shmSize", document(shmSize="lots")),
     ("spec.shmSize", document(shmSize="0Gi")),

@@ -19,7 +19,7 @@ def samples(metrics):
 
 
 def test_a_jobs_series_follow_its_status_and_go_with_it():
-    causes = ("WorkerFailed", "PodLost", "RendezvousFailed", "StoreLost", "Disruption")
+    causes = ("WorkerFailed", "PodLost", "RendezvousFailed", "StoreLost", "Stalled", "Disruption")
     restarts = {("restarts_total", "ml", "llama", cause): int(cause == "PodLost") for cause in causes}
     metrics = JobMetrics(lambda: 107)
     metrics.record("ml", "llama", STALLED)

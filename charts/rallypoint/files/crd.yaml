@@ -5060,6 +5060,70 @@ spec:
                   one world, ranked in this order.
               maxRestarts: {default: 3, description: 'How often all workers restart after a failure before the job fails.
                   Preemption, eviction and suspension do not count.', maximum: 2147483647, minimum: 0, type: integer}
+              restartStrategy:
+                default: Recreate
+                description: Recreate makes new pods for each attempt. InPlace starts the command again in the same pods,
+                  and replaces only those that are lost.
+                enum: [Recreate, InPlace]
+                type: string
+              spares: {default: 0, description: 'How many more pods stand idle, to take the ranks of a lost pod at once. Needs
+                  InPlace.', maximum: 100000, minimum: 0, type: integer}
+              minNodes: {maximum: 100000, minimum: 1, type: integer, description: 'With no spare left, the job goes on with
+                  as few pods as this. Defaults to nodes. Needs InPlace.'}
+              failurePolicy:
+                properties:
+                  rules:
+                    items:
+                      properties:
+                        name: {maxLength: 63, pattern: '^[A-Za-z]([-A-Za-z0-9_]*[A-Za-z0-9])?$', type: string, description: What
+                            the status calls this rule.}
+                        action:
+                          description: What follows a failure that matches every list which the rule gives. A rule with no
+                            list matches any failure but a Disruption.
+                          enum: [FailJob, Restart, RestartAndIgnoreMaxRestarts]
+                          type: string
+                        onExitCodes:
+                          items: {maximum: 255, minimum: 1, type: integer}
+                          maxItems: 255
+                          minItems: 1
+                          type: array
+                          description: The first failure's exit code is one of these. Signal N counts as 128 + N.
+                        onReasons:
+                          items:
+                            enum: [WorkerFailed, PodLost, RendezvousFailed, StoreLost, Stalled, Disruption, OOMKilled, Crashed]
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                          description: The restart's cause, or the first failure's reason, is one of these.
+                        onExceptions:
+                          items: {maxLength: 200, pattern: '^[A-Za-z_][A-Za-z0-9_.]*$', type: string}
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                          description: The first failure is an exception of one of these types, such as ValueError. Its module
+                            is ignored, and base classes do not match.
+                      required: [action]
+                      type: object
+                    maxItems: 20
+                    type: array
+                    description: The first rule that matches an attempt's first failure decides. If none does, the job restarts.
+                  backoffSeconds: {default: 0, description: The wait before a restart. It doubles with each further failure.,
+                    maximum: 2147483647, minimum: 0, type: integer}
+                  maxBackoffSeconds: {default: 600, description: The longest that this wait grows., maximum: 2147483647, minimum: 1,
+                    type: integer}
+                  resetAfterSeconds: {maximum: 2147483647, minimum: 1, type: integer, description: An attempt that ran this
+                      long after init clears the count of restarts and the back-off. By default nothing does.}
+                  sameFailureLimit: {maximum: 2147483647, minimum: 2, type: integer, description: 'Fails the job when the
+                      same error ends this many attempts in a row, whatever restarts are left.'}
+                type: object
+                description: Which failures are worth a restart, and how soon.
+              stallTimeoutSeconds: {maximum: 2147483647, minimum: 1, type: integer, description: 'How long the ranks may make
+                  no progress after init before the attempt fails. By default a stall is reported and never ended. Needs connect:
+                  Hook.'}
+              startDeadlineSeconds: {default: 1800, description: 'How long a pod that has its node may fail to start, as with
+                  a bad image or a missing Secret, before the job fails. Waiting for capacity does not count, and neither
+                  does a slow pull.', maximum: 2147483647, minimum: 1, type: integer}
               rendezvousTimeoutSeconds: {default: 600, description: 'How long the ranks may take to join, from the first one''s
                   arrival, before the attempt fails.', maximum: 2147483647, minimum: 1, type: integer}
               activeDeadlineSeconds: {maximum: 2147483647, minimum: 1, type: integer, description: 'How long the job may take,
@@ -5522,6 +5586,13 @@ spec:
             - {rule: 'self.connect == ''Hook'' || !has(self.roles) || self.roles.all(role, role.name == self.roles[0].name
                 || role.template.spec.containers.all(container, has(container.command)))', message: 'with connect: Environment,
                 containers after the first role need a command, to be told their rank', fieldPath: .roles}
+            - {rule: self.spares == 0 || (self.restartStrategy == 'InPlace' && !has(self.roles)), message: 'needs restartStrategy:
+                InPlace, and nodes in place of roles', fieldPath: .spares}
+            - {rule: '!has(self.minNodes) || (self.restartStrategy == ''InPlace'' && !has(self.roles))', message: 'needs restartStrategy:
+                InPlace, and nodes in place of roles', fieldPath: .minNodes}
+            - {rule: '!has(self.minNodes) || !has(self.nodes) || self.minNodes <= self.nodes', message: cannot be above nodes,
+              fieldPath: .minNodes}
+            - {rule: '!has(self.stallTimeoutSeconds) || self.connect == ''Hook''', message: 'needs connect: Hook', fieldPath: .stallTimeoutSeconds}
             - {rule: '!has(self.rpc) || self.connect == ''Hook''', message: 'needs connect: Hook', fieldPath: .rpc}
             - {rule: '!has(self.rpc) || !has(self.rpc.transports) || self.rpc.transports[size(self.rpc.transports) - 1] !=
                 ''shm'' || (has(self.roles) ? size(self.roles) == 1 && self.roles[0].nodes == 1 : !has(self.nodes) || self.nodes
@@ -5537,6 +5608,12 @@ spec:
                 job'}
             - {rule: 'has(self.roles) ? has(oldSelf.roles) && self.roles == oldSelf.roles : !has(oldSelf.roles)', fieldPath: .roles,
               message: 'cannot be changed: create a new job'}
+            - {rule: 'has(self.restartStrategy) ? has(oldSelf.restartStrategy) && self.restartStrategy == oldSelf.restartStrategy
+                : !has(oldSelf.restartStrategy)', fieldPath: .restartStrategy, message: 'cannot be changed: create a new job'}
+            - {rule: 'has(self.spares) ? has(oldSelf.spares) && self.spares == oldSelf.spares : !has(oldSelf.spares)', fieldPath: .spares,
+              message: 'cannot be changed: create a new job'}
+            - {rule: 'has(self.minNodes) ? has(oldSelf.minNodes) && self.minNodes == oldSelf.minNodes : !has(oldSelf.minNodes)',
+              fieldPath: .minNodes, message: 'cannot be changed: create a new job'}
             - {rule: 'has(self.shmSize) ? has(oldSelf.shmSize) && self.shmSize == oldSelf.shmSize : !has(oldSelf.shmSize)',
               fieldPath: .shmSize, message: 'cannot be changed: create a new job'}
             - {rule: 'has(self.connect) ? has(oldSelf.connect) && self.connect == oldSelf.connect : !has(oldSelf.connect)',
@@ -5561,7 +5638,7 @@ spec:
               restarts: {type: integer, description: How many restarts have counted against maxRestarts.}
               restartsByCause:
                 type: object
-                description: 'All restarts, by cause: WorkerFailed, PodLost, RendezvousFailed, StoreLost, Disruption.'
+                description: 'All restarts, by cause: WorkerFailed, PodLost, RendezvousFailed, StoreLost, Stalled, Disruption.'
                 additionalProperties: {type: integer}
               shards: {type: integer, description: The number of shards that the job uses while it runs.}
               startTime: {type: string, description: When the job started or last resumed. activeDeadlineSeconds counts from

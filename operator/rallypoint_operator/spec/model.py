@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from rallypoint_contracts import restart_policy
+from rallypoint_contracts.status import Cause, RestartCause
 from rallypoint_operator.names import WORKER, Json
 from rallypoint_operator.spec import pod_types
 
@@ -17,15 +19,18 @@ if TYPE_CHECKING:
     Affinity = Json
     Toleration = Json
     Size = int | str
+    FailureReason = str
 else:
     PodTemplate = pod_types.pod_type("PodTemplateSpec")
     Resources = pod_types.pod_type("ResourceRequirements")
     Affinity = pod_types.pod_type("Affinity")
     Toleration = pod_types.pod_type("Toleration")
     Size = pod_types.Size
+    FailureReason = Literal[*map(str, [*RestartCause, Cause.OOM_KILLED, Cause.CRASHED])]
 
 MAX_ROLES = 8
 MAX_NODES = 100_000
+MAX_RULES = 20
 MAX_INT32 = 2**31 - 1
 DNS_LABEL = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 
@@ -35,6 +40,8 @@ Channel = Literal["basic", "cma", "mpt_uv", "cuda_basic", "cuda_xth", "cuda_ipc"
 Nodes = Annotated[int, Field(ge=1, le=MAX_NODES)]
 Processes = Annotated[int, Field(ge=1, le=1024)]
 Seconds = Annotated[int, Field(ge=1, le=MAX_INT32)]
+ExitCode = Annotated[int, Field(ge=1, le=255)]
+ExceptionName = Annotated[str, Field(max_length=200, pattern=r"^[A-Za-z_][A-Za-z0-9_.]*$")]
 ContainerNames = Annotated[
     list[Annotated[str, Field(max_length=63)]], Field(min_length=1, max_length=pod_types.MAX_CONTAINERS)
 ]
@@ -109,6 +116,35 @@ class RpcSpec(Model):
     """How many ranks may make their first connection to one RPC listener at a time. Defaults to 16."""
 
 
+class FailureRuleSpec(Model):
+    name: str | None = Field(default=None, pattern="^[A-Za-z]([-A-Za-z0-9_]*[A-Za-z0-9])?$", max_length=63)
+    """What the status calls this rule."""
+    action: Literal["FailJob", "Restart", "RestartAndIgnoreMaxRestarts"]
+    """What follows a failure that matches every list which the rule gives. A rule with no list matches any
+    failure but a Disruption."""
+    on_exit_codes: list[ExitCode] | None = Field(default=None, min_length=1, max_length=255)
+    """The first failure's exit code is one of these. Signal N counts as 128 + N."""
+    on_reasons: list[FailureReason] | None = Field(default=None, min_length=1, max_length=16)
+    """The restart's cause, or the first failure's reason, is one of these."""
+    on_exceptions: list[ExceptionName] | None = Field(default=None, min_length=1, max_length=32)
+    """The first failure is an exception of one of these types, such as ValueError. Its module is ignored, and
+    base classes do not match."""
+
+
+class FailurePolicySpec(Model):
+    rules: list[FailureRuleSpec] | None = Field(default=None, max_length=MAX_RULES)
+    """The first rule that matches an attempt's first failure decides. If none does, the job restarts."""
+    backoff_seconds: int = Field(default=0, ge=0, le=MAX_INT32)
+    """The wait before a restart. It doubles with each further failure."""
+    max_backoff_seconds: Seconds = restart_policy.MAX_BACKOFF_SECONDS
+    """The longest that this wait grows."""
+    reset_after_seconds: Seconds | None = None
+    """An attempt that ran this long after init clears the count of restarts and the back-off. By default
+    nothing does."""
+    same_failure_limit: int | None = Field(default=None, ge=2, le=MAX_INT32)
+    """Fails the job when the same error ends this many attempts in a row, whatever restarts are left."""
+
+
 class JobSpec(Model):
     """What to run. Give either nodes and template, or roles."""
 
@@ -129,6 +165,21 @@ class JobSpec(Model):
     max_restarts: int = Field(default=3, ge=0, le=MAX_INT32)
     """How often all workers restart after a failure before the job fails. Preemption, eviction and suspension
     do not count."""
+    restart_strategy: Literal["Recreate", "InPlace"] = "Recreate"
+    """Recreate makes new pods for each attempt. InPlace starts the command again in the same pods, and
+    replaces only those that are lost."""
+    spares: int = Field(default=0, ge=0, le=MAX_NODES)
+    """How many more pods stand idle, to take the ranks of a lost pod at once. Needs InPlace."""
+    min_nodes: Nodes | None = None
+    """With no spare left, the job goes on with as few pods as this. Defaults to nodes. Needs InPlace."""
+    failure_policy: FailurePolicySpec | None = None
+    """Which failures are worth a restart, and how soon."""
+    stall_timeout_seconds: Seconds | None = None
+    """How long the ranks may make no progress after init before the attempt fails. By default a stall is
+    reported and never ended. Needs connect: Hook."""
+    start_deadline_seconds: Seconds = 1800
+    """How long a pod that has its node may fail to start, as with a bad image or a missing Secret, before the
+    job fails. Waiting for capacity does not count, and neither does a slow pull."""
     rendezvous_timeout_seconds: Seconds = 600
     """How long the ranks may take to join, from the first one's arrival, before the attempt fails."""
     active_deadline_seconds: Seconds | None = None
@@ -165,6 +216,28 @@ class JobSpec(Model):
         ]
 
     @property
+    def restart_policy(self) -> restart_policy.RestartPolicy:
+        policy = self.failure_policy or FailurePolicySpec()
+        rules = tuple(
+            restart_policy.FailureRule(
+                restart_policy.FailureAction(rule.action),
+                tuple(rule.on_exit_codes or ()),
+                tuple(rule.on_reasons or ()),
+                tuple(rule.on_exceptions or ()),
+                rule.name or "",
+            )
+            for rule in policy.rules or ()
+        )
+        return restart_policy.RestartPolicy(
+            self.max_restarts,
+            rules,
+            policy.backoff_seconds,
+            policy.max_backoff_seconds,
+            policy.reset_after_seconds,
+            policy.same_failure_limit,
+        )
+
+    @property
     def nodes_in_all(self) -> int:
         return sum(role.nodes for role in self.all_roles)
 
@@ -176,6 +249,9 @@ class JobSpec(Model):
 MUTABLE_FIELDS = (
     "suspend",
     "maxRestarts",
+    "failurePolicy",
+    "stallTimeoutSeconds",
+    "startDeadlineSeconds",
     "rendezvousTimeoutSeconds",
     "activeDeadlineSeconds",
     "ttlSecondsAfterFinished",

@@ -46,6 +46,15 @@ def _not_beside_roles(field: str) -> Rule:
     )
 
 
+def _needs_hook(field: str) -> Rule:
+    return Rule(
+        field,
+        "needs connect: Hook",
+        f"!has(self.{field}) || self.connect == 'Hook'",
+        lambda spec: field not in spec or spec.get("connect", "Hook") == "Hook",
+    )
+
+
 def _set_by_operator(field: str) -> Rule:
     return Rule(
         field,
@@ -68,6 +77,10 @@ def _rpc_crosses_pods(spec: Json) -> bool:
     transports = spec.get("rpc", {}).get("transports", ["uv"])
     pods = sum(role.get("nodes", 1) for role in spec.get("roles", [spec]))
     return pods == 1 or transports[-1] != "shm"
+
+
+def _has_like_pods_in_place(spec: Json) -> bool:
+    return spec.get("restartStrategy") == "InPlace" and "roles" not in spec
 
 
 def _later_roles_have_commands(spec: Json) -> bool:
@@ -116,11 +129,24 @@ SPEC_RULES = (
         _later_roles_have_commands,
     ),
     Rule(
-        "rpc",
-        "needs connect: Hook",
-        "!has(self.rpc) || self.connect == 'Hook'",
-        lambda spec: "rpc" not in spec or spec.get("connect", "Hook") == "Hook",
+        "spares",
+        "needs restartStrategy: InPlace, and nodes in place of roles",
+        "self.spares == 0 || (self.restartStrategy == 'InPlace' && !has(self.roles))",
+        lambda spec: not spec.get("spares") or _has_like_pods_in_place(spec),
     ),
+    Rule(
+        "minNodes",
+        "needs restartStrategy: InPlace, and nodes in place of roles",
+        "!has(self.minNodes) || (self.restartStrategy == 'InPlace' && !has(self.roles))",
+        lambda spec: "minNodes" not in spec or _has_like_pods_in_place(spec),
+    ),
+    Rule(
+        "minNodes",
+        "cannot be above nodes",
+        "!has(self.minNodes) || !has(self.nodes) || self.minNodes <= self.nodes",
+        lambda spec: "nodes" not in spec or spec.get("minNodes", 1) <= spec["nodes"],
+    ),
+    *map(_needs_hook, ("stallTimeoutSeconds", "rpc")),
     Rule(
         "rpc.transports",
         "must end with uv or ibv in a job of several pods: a worker advertises the last one",
