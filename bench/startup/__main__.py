@@ -7,48 +7,60 @@ from pathlib import Path
 
 import click
 
-from bench.startup import against_release, headline, hop, projection, real_init, scale
+from bench.startup import against_release, headline, hop, real_init, real_shape, scale
+from bench.startup.options import TARGET_SHAPE, Options
 from bench.startup.report import Report
+from bench.startup.tier import Shape
 from rallypoint_common.host import raise_descriptor_limit
 
-PARTS = {
+TABLE = {
+    "tier": real_shape.job_and_its_half,
     "cpu": headline.run,
     "latency": hop.latency,
     "footprint": hop.footprint,
+}
+PARTS = TABLE | {
+    "job": real_shape.job,
+    "cpu-variants": headline.variants,
     "overflows": scale.overflows,
     "growth": scale.growth,
     "shards": scale.shards,
     "links": scale.links,
-    "projection": projection.run,
     "release": against_release.run,
     "real-init": real_init.run,
 }
 
 
-@click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-@click.option("--pairs", type=click.IntRange(3), default=3, help="Runs of each side; figures are medians.")
-@click.option("--plot", type=click.Path(), default="build/startup.svg", help="Where the CPU plot goes.")
-def main(parts, pairs, plot):
-    """Measure start-up beside PyTorch's own server. Exits with 1 if a target is missed."""
+def _prepare_network():
     if subprocess.check_output(["ip", "-brief", "address", "show", "up"]):
         raise click.ClickException(
             "this changes sysctls, so it needs its own network namespace: use `make bench`"
         )
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    # Every pod has ports of its own, but here all 8,192 ranks share one range: all that `free_port` leaves.
+    # Every pod has ports of its own, but here all ranks share one range: all that `free_port` leaves.
     Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("29000 65535")
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--pairs", type=click.IntRange(1), default=3, help="Runs of each side; figures are medians.")
+@click.option("--pods", type=click.IntRange(1, 2048), default=TARGET_SHAPE.pods, help="Of 8 ranks each.")
+@click.option("--shards", type=click.IntRange(1, 64), default=TARGET_SHAPE.shards)
+@click.option("--relayed/--direct", default=True, help="How the pods reach the shards.")
+def main(parts, pairs, pods, shards, relayed):
+    """Measure start-up beside PyTorch's own server. Exits with 1 if a floor is missed.
+
+    Without PARTS, those run that make the table of targets. `job` is `tier` without the job of half the size.
+    """
+    _prepare_network()
     raise_descriptor_limit()
-    report = Report()
-    for part in parts or PARTS:
-        PARTS[part](report, pairs)
+    report, options = Report(), Options(pairs, Shape(pods, shards, relayed))
+    for part in parts or TABLE:
+        PARTS[part](report, options)
     report.show()
     Path("build").mkdir(exist_ok=True)
-    Path("build/startup.json").write_text(json.dumps(report.tables, indent=1))
-    if "CPU" in report.tables:
-        from bench.startup.plot import draw
-
-        draw(report.tables["CPU"], plot)
+    results = {"figures": report.figures, "tables": report.tables}
+    Path("build/startup.json").write_text(json.dumps(results, indent=1))
     sys.exit(bool(report.missed))
 
 

@@ -17,10 +17,10 @@ def _pair(old, new, case, turn):
     ]
 
 
-def run(report, pairs):
+def run(report, options):
     with servers.rallypoint(prefix=as_released(unpack_release())) as old, servers.rallypoint() as new:
         for case in CASES:
-            runs = [_pair(old, new, case, turn) for turn in range(pairs * case.more_pairs)]
+            runs = [_pair(old, new, case, turn) for turn in range(options.pairs * case.more_pairs)]
             ratios = {
                 kind: median(ours[kind] / released[kind] for released, ours in runs)
                 for kind in ("busiest", "all shards", "all sidecars", "wall")

@@ -105,6 +105,12 @@ class Driver:
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self, goodbye=b""):
+        """`goodbye` is each rank's last line to its gateway."""
         for open_socket in self._sockets:
+            if goodbye and open_socket.family == socket.AF_UNIX:
+                open_socket.send(goodbye)
             open_socket.close()
         self._epoll.close()

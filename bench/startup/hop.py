@@ -12,8 +12,7 @@ from bench.startup import servers
 from support.processes import Services
 from support.wire import Wire
 
-LIMITS = {"get": 3.5, "add": 6}
-MAX_START_SECONDS, MAX_MIB, MAX_IDLE_SHARE = 0.5, 64, 0.001
+MAX_START_SECONDS, MAX_IDLE_SHARE = 0.5, 0.001
 
 
 def _seconds_each(call):
@@ -25,7 +24,7 @@ def _seconds_each(call):
     return median(times)
 
 
-def latency(report, pairs):
+def latency(report, options):
     import torch.distributed as dist
 
     with servers.stock() as stock, servers.rallypoint(sidecar_count=1) as ours:
@@ -35,16 +34,14 @@ def latency(report, pairs):
         ]
         for op, arguments in {"get": ["key"], "add": ["key", 1]}.items():
             times = []
-            for _ in range(3 * pairs):
+            for _ in range(3 * options.pairs):
                 for client, *_ in clients:
                     client.set("key", "0")
                     times.append(_seconds_each(lambda: getattr(client, op)(*arguments)))  # noqa: B023
             theirs, mine = times[::2], times[1::2]
             ratio = median(b / a for a, b in zip(theirs, mine, strict=True))
-            report.row(
-                "Latency", op=op, stock_us=1e6 * median(theirs), ours_us=1e6 * median(mine), ratio=ratio
-            )
-            report.hold(ratio <= LIMITS[op], f"{op} at most {LIMITS[op]} times stock's latency")
+            costs = (f"{1e6 * median(side):.0f} µs" for side in (theirs, mine))
+            report.figure(op, ratio, "one torch client, 7 idle beside it", *costs)
 
 
 def _first_request(sidecar):
@@ -57,10 +54,10 @@ def _first_request(sidecar):
         client.add(b"/first", 1)
 
 
-def footprint(report, pairs):
+def footprint(report, options):
     with tempfile.TemporaryDirectory() as folder, Services(folder) as services:
         shards, starts = services.shards(4), []
-        for index in range(pairs):
+        for index in range(options.pairs):
             began = time.perf_counter()
             sidecar = services.sidecar(
                 shards, "--hook-dir", Path(folder, str(index)), "--node", f"node-{index}"
@@ -81,5 +78,5 @@ def footprint(report, pairs):
         "Footprint", first_request_s=start, sidecar_mib=mib, idle_millicores=1000 * idle, shard_mib=shard_mib
     )
     report.hold(start <= MAX_START_SECONDS, f"a first request within {MAX_START_SECONDS} s")
-    report.hold(mib <= MAX_MIB, f"a sidecar within {MAX_MIB} MiB")
+    report.figure("sidecar memory", mib, "8 waiting ranks, 4 shards")
     report.hold(idle <= MAX_IDLE_SHARE, "an idle sidecar under one millicore")

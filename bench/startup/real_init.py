@@ -47,10 +47,10 @@ def _ours(nodes, procs, folder):
     return _slowest([ended.stdout], nodes * procs)
 
 
-def run(report, pairs):
+def run(report, options):
     for nodes, procs in SHAPES:
         times = {_stock: [], _ours: []}
-        for start in [_stock, _ours] * pairs:
+        for start in [_stock, _ours] * options.pairs:
             with tempfile.TemporaryDirectory() as folder:
                 times[start].append(start(nodes, procs, folder))
         theirs, mine = times.values()

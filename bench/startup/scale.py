@@ -23,7 +23,7 @@ NOISE = 1.25
 _BURSTS = [case for case in CASES if not case.gap]
 
 
-def overflows(report, pairs):
+def overflows(report, options):
     for somaxconn in (128, 4096):
         SOMAXCONN.write_text(str(somaxconn))
         before = listen_overflows()
@@ -44,7 +44,7 @@ def overflows(report, pairs):
         report.hold(mine["overflows"] + while_linking == 0, f"no overflow at somaxconn {somaxconn}")
 
 
-def growth(report, pairs):
+def growth(report, options):
     """A tenth of the job keeps the ranks per sidecar, so it has a tenth of the sidecars.
 
     Here a sidecar also slows down when more of them share the cores' caches, which in a cluster they do not.
@@ -56,7 +56,7 @@ def growth(report, pairs):
             tenth = sidecars // 10
             ranks = case.ranks // sidecars * tenth
             alone, crowded, whole = servers.medians(
-                pairs,
+                options.pairs,
                 partial(servers.measure, ours._replace(nodes=ours.nodes[:tenth]), case.workload, ranks),
                 partial(
                     servers.measure,
@@ -82,11 +82,12 @@ def growth(report, pairs):
                 report.hold(grew <= allowed, f"{case.name}: the cost per rank on {kind} does not grow")
 
 
-def shards(report, pairs):
+def shards(report, options):
     for count in (1, 2, 4, 8):
         with servers.rallypoint(count) as ours:
             costs = servers.medians(
-                pairs, *(partial(servers.measure, ours, case.workload, case.ranks) for case in _BURSTS)
+                options.pairs,
+                *(partial(servers.measure, ours, case.workload, case.ranks) for case in _BURSTS),
             )
         busiest = {case.name: 1000 * cost["shard"] for case, cost in zip(_BURSTS, costs, strict=True)}
         report.row("Busiest shard (ms)", shards=count, **busiest)
@@ -118,7 +119,7 @@ async def _link_many(shard):
     }
 
 
-def links(report, pairs):
+def links(report, options):
     with tempfile.TemporaryDirectory() as folder, Services(folder) as services:
         result = uvloop.run(_link_many(services.shard().ready()))
     report.row("Links on one shard", **result)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from bench.startup.driver import Driver
+from bench.startup.meter import cpu_seconds
 from rallypoint_hook.names import SOCKET
 from rallypoint_shard.exporter import listen_overflows
 from support.processes import Services
@@ -40,10 +41,6 @@ class Store(NamedTuple):
     servers: dict
     sidecars: tuple = ()
     shards: tuple = ()
-
-
-def cpu_seconds(pid):
-    return time.clock_gettime(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) would return
 
 
 @contextmanager
@@ -117,13 +114,11 @@ def measure(store, workload_class, ranks, gap=0.0, count_connections=False, jobs
     workloads = [workload_class(ranks, next(_runs)) for _ in range(jobs)]
     members = list(itertools.product(workloads, range(ranks)))
     per_node = max(RANKS_PER_SIDECAR, -(-len(members) // len(store.nodes)))
-    connecting = [job.connect(rank, store.nodes[at // per_node]) for at, (job, rank) in enumerate(members)]
-    scripts = [job.work(rank) for job, rank in members]
+    placed = [(job, rank, store.nodes[at // per_node]) for at, (job, rank) in enumerate(members)]
+    scripts = [job.script(rank, node) for job, rank, node in placed]
     with Driver(len(members)) as driver:
-        if workload_class.measures_connecting:
-            scripts = list(map(_one_after_another, connecting, scripts))
-        else:
-            driver.run(connecting)
+        if not workload_class.measures_connecting:
+            driver.run([job.connect(rank, node) for job, rank, node in placed])
         _wait_until_quiet(store)
         before, overflows = cpu_by_server(store), listen_overflows()
         began, driver_began = time.perf_counter(), time.process_time()
@@ -139,7 +134,7 @@ def measure(store, workload_class, ranks, gap=0.0, count_connections=False, jobs
                 _connections(pids[-1]) for each in store.servers.values() for pids in each
             )
     for job in workloads:
-        job.verify()
+        job.evidence.verify(ranks)
     return result
 
 
@@ -147,11 +142,6 @@ def medians(pairs, *measurements):
     """The medians of each measurement's figures. They take turns, since the machine's speed drifts."""
     runs = zip(*([measure() for measure in measurements] for _ in range(pairs)), strict=True)
     return [{kind: median(run[kind] for run in some) for kind in some[0]} for some in runs]
-
-
-def _one_after_another(first, second):
-    yield from first
-    yield from second
 
 
 def _connections(pid):

@@ -6,7 +6,9 @@ Requests are encoded before the clock starts.
 
 import json
 import struct
+import time
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from support import wire
@@ -14,6 +16,7 @@ from support.wire import encode, frame
 
 HANDSHAKE = wire.HELLO + bytes([wire.PING]) + b"rank"
 LINE = -1  # as a reply's size: up to a line break
+GOODBYE = b'{"op": "exit"}\n'
 BARRIERS = 20
 GLOO_BATCH = 128  # keys in one of Gloo's multi-gets
 
@@ -27,6 +30,35 @@ def expect(reply, wanted):
         raise AssertionError(f"wanted {wanted[:60]!r}, got {reply[:60]!r}")
 
 
+@dataclass
+class Evidence:
+    """What ranks in one process saw, for checks that need the whole job."""
+
+    totals: dict = field(default_factory=lambda: defaultdict(list))
+    # For each barrier, on the machine's monotonic clock.
+    released: dict = field(default_factory=dict)
+    first_woken: dict = field(default_factory=dict)
+
+    @classmethod
+    def together(cls, parts):
+        whole = cls()
+        for part in parts:
+            whole.released |= part.released
+            for request, totals in part.totals.items():
+                whole.totals[request] += totals
+            for barrier, at in part.first_woken.items():
+                whole.first_woken[barrier] = min(at, whole.first_woken.get(barrier, at))
+        return whole
+
+    def verify(self, ranks):
+        """Every rank must have drawn a total of its own from each counter."""
+        assert self.totals
+        for request, totals in self.totals.items():
+            assert sorted(totals) == list(range(1, ranks + 1)), request
+        for barrier, at in self.first_woken.items():
+            assert at >= self.released[barrier], "woken before the last rank had arrived"
+
+
 class Workload:
     """One run. Its keys carry `run`, so that no run finds another's."""
 
@@ -34,7 +66,7 @@ class Workload:
 
     def __init__(self, ranks, run):
         self.ranks, self.run = ranks, run
-        self._totals = defaultdict(list)
+        self.evidence = Evidence()
         self.arrival = frame(wire.ADD, self.key("init"), 1)
 
     def key(self, name):
@@ -46,7 +78,7 @@ class Workload:
 
     def count(self, request):
         (total,) = struct.unpack("<q", (yield request, 8))
-        self._totals[request].append(total)
+        self.evidence.totals[request].append(total)
         return total
 
     def arrive_write_read(self, write, reads):
@@ -55,11 +87,15 @@ class Workload:
         for request, reply in reads:
             expect((yield request, len(reply)), reply)
 
-    def verify(self):
-        """Every rank must have drawn a total of its own from each counter."""
-        assert self._totals
-        for request, totals in self._totals.items():
-            assert sorted(totals) == list(range(1, self.ranks + 1)), request
+    def script(self, rank, node):
+        """What is measured."""
+        work = self.work(rank)
+        return _one_after_another(self.connect(rank, node), work) if self.measures_connecting else work
+
+
+def _one_after_another(first, second):
+    yield from first
+    yield from second
 
 
 class Stampede(Workload):
@@ -72,42 +108,64 @@ class Stampede(Workload):
 
 
 class JoiningStampede(Stampede):
-    def __init__(self, ranks, run):
-        super().__init__(ranks, run)
-        join = {"op": "join", "function": "init_process_group", "port": 20000 + run, "world": ranks}
-        self._lines = [(self._line(rank, op="hello"), self._line(rank, **join)) for rank in range(ranks)]
+    """Its lifeline also carries the join, since one process has too few descriptors for the hook's two."""
 
     def _line(self, rank, **fields):
         process = f"{self.run}-{rank}"
         sender = {"rank": rank, "process": process, "family": process, "pid": rank + 1}
         return json.dumps(fields | sender).encode() + b"\n"
 
+    def introduce(self, rank, node):
+        return [Connect(node.gateway), (self._line(rank, op="hello"), 0)]
+
     def connect(self, rank, node):
-        if node.gateway:  # PyTorch's own server has no join to pay for
-            hello, join = self._lines[rank]
-            yield Connect(node.gateway)  # the hook has two, but the driver has too few descriptors for that
-            yield hello, 0
-            node = node._replace(port=json.loads((yield join, LINE))["port"])
-        yield from super().connect(rank, node)
+        if not node.gateway:  # PyTorch's own server has no join to pay for
+            return super().connect(rank, node)
+        join = {"op": "join", "function": "init_process_group", "port": 20000 + self.run, "world": self.ranks}
+        return self._join(rank, node, self.introduce(rank, node), self._line(rank, **join))
+
+    def _join(self, rank, node, introduction, join):
+        for step in introduction:  # noqa: UP028  a list's iterator cannot be sent to
+            yield step
+        grant = json.loads((yield join, LINE))
+        assert "port" in grant, grant
+        yield from super().connect(rank, node._replace(port=grant["port"]))
+
+
+class HookedInit(JoiningStampede):
+    """As the hook does it: the rank's address on the lifeline, and the join on a second connection."""
+
+    def introduce(self, rank, node):
+        pod = rank // 8
+        address = self._line(rank, op="fact", kind="ipv4", detail=f"10.0.{pod // 256}.{pod % 256}")
+        return [Connect(node.gateway), (address + self._line(rank, op="hello"), 0), Connect(node.gateway)]
 
 
 class Barriers(Workload):
+    barriers = BARRIERS
+
     def __init__(self, ranks, run):
         super().__init__(ranks, run)
-        self._released = 0
-        keys = [(self.key(f"barrier/{n}"), self.key(f"barrier/{n}:last_worker")) for n in range(BARRIERS)]
+        counters = [self.key(f"barrier/{n}") for n in range(self.barriers)]
+        keys = [(counter, counter + b":last_worker") for counter in counters]
         self._requests = [
             (frame(wire.ADD, counter, 1), frame(wire.SET, flag, b"1"), frame(wire.WAIT, [flag]))
             for counter, flag in keys
         ]
 
     def work(self, rank):
+        released, first_woken = self.evidence.released, self.evidence.first_woken
         for barrier, (arrive, release, wait) in enumerate(self._requests):
             if (yield from self.count(arrive)) == self.ranks:
-                self._released += 1
+                released[barrier] = time.monotonic()
                 yield release, 0
             expect((yield wait, 1), b"\0")
-            assert self._released > barrier, "woken before the last rank had arrived"
+            if barrier not in first_woken:
+                first_woken[barrier] = time.monotonic()
+
+
+class OneBarrier(Barriers):
+    barriers = 1
 
 
 class GlooInit(Workload):

@@ -59,8 +59,8 @@ def http_get(port, path):
 class Service:
     """One `rallypoint sidecar` or `rallypoint shard`, which can be killed and started again."""
 
-    def __init__(self, command, log, flags, host="127.0.0.1", env=None, prefix=()):
-        self.host, self.port, self.metrics_port = host, free_port(), free_port()
+    def __init__(self, command, log, flags, host="127.0.0.1", env=None, prefix=(), port=None):
+        self.host, self.port, self.metrics_port = host, port or free_port(), free_port()
         self.address = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
         self.argv = [*prefix, RALLYPOINT, command, "--listen", self.address, *map(str, flags)]
         self.argv += ["--metrics-host", "127.0.0.1", "--metrics-port", str(self.metrics_port)]

@@ -1,0 +1,164 @@
+"""One job at a real shape, 8 ranks a pod, against real shards or against PyTorch's server."""
+
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from bench.startup import servers
+from bench.startup.crowd import crowd
+from bench.startup.helpers import ask_all, helpers
+from bench.startup.meter import Meter, Spent
+from bench.startup.pods import PODS_PER_HOST, PodHost
+from bench.startup.workloads import HookedInit, OneBarrier
+from rallypoint_common.address import Address
+from rallypoint_common.host import PASSWORD_VARIABLE
+from rallypoint_engines.valkey.link import LinkSettings
+from rallypoint_hook.names import SOCKET
+from rallypoint_sidecar.app import SidecarSettings
+from support.processes import Services, free_port
+
+RANKS_PER_POD = 8
+_PASSWORD = "as in a pod"
+
+
+class Shape(NamedTuple):
+    pods: int
+    shards: int
+    relayed: bool = True
+
+    @property
+    def ranks(self):
+        return self.pods * RANKS_PER_POD
+
+    def __str__(self):
+        return f"{self.pods:,} pods, {self.shards} shards" + ("" if self.relayed else ", direct")
+
+
+class Plan(NamedTuple):
+    barriers: int = 3
+    again: bool = True  # a second init, once linked
+    # Seconds. Reports that trail the ranks' last reply leave within `settle`, and belong to the work.
+    settle: float = 0.7
+    # Shorter than a link's patience: heartbeats are no idle cost of work that keeps the links busy.
+    idle: float = 2.0
+    at_rest: float = 0.0  # a longer look, with the heartbeats
+
+
+class Outcome(NamedTuple):
+    """Idle cost is still in every Spent."""
+
+    init: Spent
+    barriers: list
+    init_again: Spent | None
+    idle_unlinked: Spent
+    idle_linked: Spent
+    at_rest: Spent | None
+    descriptors: int
+    mib: float
+    sidecar_seconds: float = 0.0  # the mean, for the first init
+    warnings: tuple = ()
+
+    def work(self):
+        """For each kind of work, its runs, less idle cost."""
+        return {
+            "init": [self.init.less_idle(self.idle_unlinked)],
+            "init again": [self.init_again.less_idle(self.idle_linked)] if self.init_again else [],
+            "barrier": [barrier.less_idle(self.idle_linked) for barrier in self.barriers],
+        }
+
+
+def _wait_until_quiet(meter, idle):
+    """Closing thousands of connections takes a while. What is left after a minute is counted as work."""
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline and meter.over(0.5).less_idle(idle).busiest_server > 0.01:
+        pass
+
+
+def _perform(ranks, meter, plan, start_pods=lambda: None, after_init=lambda: None):
+    def timed(workload, first=lambda: None):
+        ranks.prepare(workload)
+        meter.restart()
+        first()
+        ranks.run()
+        time.sleep(plan.settle)
+        return meter.spent()
+
+    idle_unlinked = meter.over(plan.idle)
+    init = timed(HookedInit, start_pods)
+    after_init()
+    descriptors = meter.most_descriptors()
+    barriers = [timed(OneBarrier) for _ in range(plan.barriers)]
+    idle_linked = meter.over(plan.idle)
+    at_rest = meter.over(plan.at_rest) if plan.at_rest else None
+    init_again = None
+    if plan.again:
+        ranks.leave()
+        time.sleep(plan.settle)
+        _wait_until_quiet(meter, idle_linked)
+        init_again = timed(HookedInit)
+    mib = meter.most_mib()
+    return Outcome(init, barriers, init_again, idle_unlinked, idle_linked, at_rest, descriptors, mib)
+
+
+def on_stock(ranks, plan):
+    with servers.stock() as stock, crowd(stock.nodes * ranks) as simulated:
+        [pids] = stock.servers["stock"]
+        # It has no timers and no trailing work.
+        return _perform(simulated, Meter(pids), plan._replace(settle=0.05, idle=0.1, at_rest=0))
+
+
+def _loopback(port):
+    return Address("127.0.0.1", port)
+
+
+@contextmanager
+def _shards(shape):
+    shards = tuple(_loopback(free_port()) for _ in range(shape.shards))
+    relays = tuple(_loopback(free_port()) for _ in shards) if shape.relayed else ()
+    with tempfile.TemporaryDirectory() as folder, Services(folder) as services:
+        for index, shard in enumerate(shards):
+            flags = ["--shards", ",".join(map(str, shards))]
+            flags += ["--relay-port", relays[index].port] if relays else []
+            services.shard(*flags, port=shard.port, env={PASSWORD_VARIABLE: _PASSWORD})
+        yield [started.ready().process.pid for started in services.started], shards, relays
+
+
+def _sidecar(shape, index, folder, shards, relays):
+    return SidecarSettings(
+        listen=Address("127.0.0.2", 0),  # leaves the ports of 127.0.0.1 to the ranks
+        shards=shards,
+        links=LinkSettings(0, _PASSWORD, 300),
+        metrics=None,
+        hook_dir=Path(folder, str(index)),
+        node=f"job-0-{index}",
+        relays=relays,
+        pods_per_relay=-(-shape.pods // shape.shards),
+    )
+
+
+def on_rallypoint(shape, plan):
+    with ExitStack() as stack:
+        pids, shards, relays = stack.enter_context(_shards(shape))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
+        pods = [_sidecar(shape, index, folder, shards, relays) for index in range(shape.pods)]
+        hosts = stack.enter_context(helpers(PodHost, -(-shape.pods // PODS_PER_HOST)))
+        nodes = [servers.Node(0, str(pod.hook_dir / SOCKET)) for pod in pods for _ in range(RANKS_PER_POD)]
+        ranks = stack.enter_context(crowd(nodes))
+        ask_all(hosts, "warnings")  # they have started
+        sidecars, spent = Meter(host.process.pid for host in hosts), []
+
+        def start_pods():
+            for index, host in enumerate(hosts):
+                host.ask("start", pods[index :: len(hosts)])
+            for host in hosts:
+                host.answer()
+
+        meter = Meter(pids)
+        time.sleep(plan.settle)  # the shards are still finding each other
+        outcome = _perform(ranks, meter, plan, start_pods, lambda: spent.append(sidecars.spent()))
+        return outcome._replace(
+            sidecar_seconds=sum(spent[0].cpu.values()) / shape.pods,
+            warnings=tuple(line for lines in ask_all(hosts, "warnings") for line in lines),
+        )

@@ -1,0 +1,79 @@
+"""The start-up benchmark runs, and counts what it says that it counts."""
+
+import subprocess
+import sys
+
+import pytest
+
+from bench.startup import tier
+from bench.startup.meter import Meter, Spent
+from bench.startup.report import Report
+from bench.startup.workloads import Evidence
+
+BRIEF = tier.Plan(barriers=1, settle=0.1, idle=0.1)
+_BURNER = """
+import os, sys, time
+def burn():
+    while time.process_time() < 0.2:
+        pass
+print(flush=True)
+sys.stdin.readline()
+if os.fork() == 0:
+    burn()
+    os._exit(0)
+os.wait()
+if os.fork() == 0:
+    burn()
+    print(flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_job_runs_through_real_sidecars_and_shards():
+    pods = 40
+    outcome = tier.on_rallypoint(tier.Shape(pods, 2, relayed=False), BRIEF)
+    assert pods < outcome.descriptors < 3 * pods
+    for spent in outcome.init, outcome.init_again, *outcome.barriers:
+        assert {(0, "main"), (0, "valkey"), (1, "main"), (1, "valkey")} <= set(spent.cpu)
+    assert min(outcome.init.cpu.values()) > 0
+
+
+def test_a_server_is_charged_for_its_children_alive_or_ended():
+    with subprocess.Popen(
+        [sys.executable, "-c", _BURNER], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as one:
+        one.stdout.readline()
+        meter = Meter([one.pid])
+        one.stdin.write(b"\n")
+        one.stdin.flush()
+        one.stdout.readline()
+        assert meter.spent().busiest_server == pytest.approx(0.4, abs=0.08)
+
+
+def test_idle_cost_is_taken_off_each_process_in_proportion_to_the_time():
+    spent = Spent(4, {(0, "main"): 3, (0, "valkey"): 3, (1, "main"): 5, (1, "valkey"): 1})
+    net = spent.less_idle(Spent(2, {(0, "main"): 0.25, (1, "valkey"): 1}))
+    assert (net.busiest_server, net.busiest_process) == (5.5, 5)
+    assert net.parts_of(1) == {"main": 5, "valkey": 0}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [Evidence({b"add": [1]}), Evidence({b"add": [2]}, first_woken={0: 4.0})],
+    ids=["doubled", "early"],
+)
+def test_ranks_of_different_processes_are_checked_against_each_other(other):
+    one = Evidence({b"add": [1]}, released={0: 5.0}, first_woken={0: 6.0})
+    Evidence.together([one, Evidence({b"add": [2]}, first_woken={0: 5.5})]).verify(ranks=2)
+    with pytest.raises(AssertionError):
+        Evidence.together([one, other]).verify(ranks=2)
+
+
+def test_a_missed_floor_fails_the_run_only_at_its_own_shape():
+    report = Report()
+    report.figure("barrier", 3, "", judged=False)
+    report.figure("init", 5, "")
+    report.figure("add", 1.4, "")
+    report.figure("get", 2.6, "")
+    assert [row["verdict"] for row in report.figures.values()] == ["other shape", "met", "goal met", "MISSED"]
+    assert report.missed == ["Time of one get"]
