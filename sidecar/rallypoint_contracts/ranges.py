@@ -69,3 +69,29 @@ def beyond_the_cut(written: NodeSet, nodes: Iterable[str]) -> set[str]:
     cut = last, max(numbers_in(written["names"].get(last, "")), default=-1)
     places = ((node, *_split(node)) for node in nodes)
     return {node for node, prefix, number in places if (prefix, -1 if number is None else number) > cut}
+
+
+def _bounds(ranges: str) -> Iterator[tuple[int, int]]:
+    for run in filter(None, ranges.split(",")):
+        first, _, last = run.partition("-")
+        yield int(first), int(last or first)
+
+
+def count_in(ranges: str) -> int:
+    return sum(last - first + 1 for first, last in _bounds(ranges))
+
+
+def ranges_of(numbers: Iterable[int]) -> str:
+    """Never cut."""
+    return ",".join(_runs(numbers))
+
+
+def union(parts: Iterable[str]) -> str:
+    """Takes time by the runs, not by the numbers in them."""
+    runs: list[list[int]] = []
+    for first, last in sorted(_bounds(",".join(parts))):
+        if runs and first <= runs[-1][1] + 1:
+            runs[-1][1] = max(runs[-1][1], last)
+        else:
+            runs.append([first, last])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
