@@ -11,6 +11,7 @@ from rallypoint_contracts.openapi import Keywords
 
 STAGES = ("StoreReady", "Scheduled", "Started", "Joined", "Complete")
 ATTEMPTS_KEPT = 5
+HISTORY_KEPT = 10
 
 
 class Phase(StrEnum):
@@ -18,6 +19,8 @@ class Phase(StrEnum):
     RENDEZVOUS = "Rendezvous"
     RUNNING = "Running"
     RESTARTING = "Restarting"
+    STOPPING = "Stopping"
+    """Suspended, but with workers that still run."""
     SUSPENDED = "Suspended"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
@@ -35,6 +38,12 @@ class RestartCause(StrEnum):
     STALLED = "Stalled"
     DISRUPTION = "Disruption"
     """Preemption or eviction: the only cause that does not use up maxRestarts."""
+
+
+class Activity(StrEnum):
+    STARTING = "Starting"
+    TRAINING = "Training"
+    RESTARTING = "Restarting"
 
 
 class Cause(StrEnum):
@@ -159,6 +168,30 @@ class StatusCondition(TypedDict, total=False):
     lastTransitionTime: Annotated[str, _time("When the status last changed.")]
 
 
+class EndedAttempt(TypedDict, total=False):
+    attempt: Required[Annotated[int, _is("The attempt.")]]
+    time: Required[Annotated[str, _is("When it failed.")]]
+    cause: Required[Annotated[str, _is("A cause of restartsByCause, or WaitingForCapacity.")]]
+    reason: Annotated[str, _is("The first failure's reason, where that says more.")]
+    rank: Annotated[int, _is("The rank at fault, if known.")]
+    node: Annotated[str, _is("The Kubernetes node at fault, if known.")]
+    lostSeconds: Annotated[
+        int, _is("From the failure until the job ran again, failed again or stopped. Absent until then.")
+    ]
+
+
+class TimeSpent(TypedDict, total=False):
+    activity: Annotated[str, _is(f"One of {', '.join(Activity)}. Absent while the job is stopped or queued.")]
+    since: Annotated[str, _is("When that began.")]
+    seconds: Annotated[dict[str, int], _is("The totals until then, by activity.")]
+
+
+class FailureTally(TypedDict, total=False):
+    streak: Annotated[int, _is("Failures since the last reset. Each doubles the back-off.")]
+    signature: Annotated[str, _is("A digest of the program's last error.")]
+    repeats: Annotated[int, _is("How many attempts in a row that error has ended.")]
+
+
 class LifecycleStatus(TypedDict, total=False):
     """The part that a policy of the reconciler writes."""
 
@@ -167,6 +200,10 @@ class LifecycleStatus(TypedDict, total=False):
     attempt: Annotated[int, _is("The current attempt, from 0. Each restart and each resumption starts one.")]
     restarts: Annotated[int, _is("How many restarts have counted against maxRestarts.")]
     restartsByCause: Annotated[dict[str, int], _is(f"All restarts, by cause: {', '.join(RestartCause)}.")]
+    history: Annotated[list[EndedAttempt], _is(f"The last {HISTORY_KEPT} attempts that failed.")]
+    timeSpent: Annotated[TimeSpent, _is("Where the job's time has gone.")]
+    failureTally: Annotated[FailureTally, _is("What failurePolicy remembers.")]
+    nextAttemptTime: Annotated[str, _time("The next attempt waits until then.")]
     shards: Annotated[int, _is("The number of shards that the job uses while it runs.")]
     startTime: Annotated[
         str, _time("When the job started or last resumed. activeDeadlineSeconds counts from here.")
@@ -178,7 +215,7 @@ class LifecycleStatus(TypedDict, total=False):
         list[Annotated[StatusCondition, Keywords(required=["type", "status"])]],
         _is(
             "StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, "
-            "RendezvousComplete, Complete, Failed and Suspended.",
+            "StartBlocked, Stopping, RendezvousComplete, Complete, Failed and Suspended.",
             **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
         ),
     ]

@@ -5122,8 +5122,8 @@ spec:
                   no progress after init before the attempt fails. By default a stall is reported and never ended. Needs connect:
                   Hook.'}
               startDeadlineSeconds: {default: 1800, description: 'How long a pod that has its node may fail to start, as with
-                  a bad image or a missing Secret, before the job fails. Waiting for capacity does not count, and neither
-                  does a slow pull.', maximum: 2147483647, minimum: 1, type: integer}
+                  a bad image, before the job fails. Waiting for capacity does not count, and neither does a slow pull.',
+                maximum: 2147483647, minimum: 1, type: integer}
               rendezvousTimeoutSeconds: {default: 600, description: 'How long the ranks may take to join, from the first one''s
                   arrival, before the attempt fails.', maximum: 2147483647, minimum: 1, type: integer}
               activeDeadlineSeconds: {maximum: 2147483647, minimum: 1, type: integer, description: 'How long the job may take,
@@ -5631,7 +5631,7 @@ spec:
               phase:
                 type: string
                 description: The step that the job is at.
-                enum: [Pending, Rendezvous, Running, Restarting, Suspended, Succeeded, Failed]
+                enum: [Pending, Rendezvous, Running, Restarting, Stopping, Suspended, Succeeded, Failed]
               reason: {type: string, description: 'Why it is there, in one word, such as Queued, Rejected or DeadlineExceeded.'}
               attempt: {type: integer, description: 'The current attempt, from 0. Each restart and each resumption starts
                   one.'}
@@ -5640,6 +5640,39 @@ spec:
                 type: object
                 description: 'All restarts, by cause: WorkerFailed, PodLost, RendezvousFailed, StoreLost, Stalled, Disruption.'
                 additionalProperties: {type: integer}
+              history:
+                type: array
+                description: The last 10 attempts that failed.
+                items:
+                  type: object
+                  properties:
+                    attempt: {type: integer, description: The attempt.}
+                    time: {type: string, description: When it failed.}
+                    cause: {type: string, description: 'A cause of restartsByCause, or WaitingForCapacity.'}
+                    reason: {type: string, description: 'The first failure''s reason, where that says more.'}
+                    rank: {type: integer, description: 'The rank at fault, if known.'}
+                    node: {type: string, description: 'The Kubernetes node at fault, if known.'}
+                    lostSeconds: {type: integer, description: 'From the failure until the job ran again, failed again or stopped.
+                        Absent until then.'}
+              timeSpent:
+                type: object
+                description: Where the job's time has gone.
+                properties:
+                  activity: {type: string, description: 'One of Starting, Training, Restarting. Absent while the job is stopped
+                      or queued.'}
+                  since: {type: string, description: When that began.}
+                  seconds:
+                    type: object
+                    description: The totals until then, by activity.
+                    additionalProperties: {type: integer}
+              failureTally:
+                type: object
+                description: What failurePolicy remembers.
+                properties:
+                  streak: {type: integer, description: Failures since the last reset. Each doubles the back-off.}
+                  signature: {type: string, description: A digest of the program's last error.}
+                  repeats: {type: integer, description: How many attempts in a row that error has ended.}
+              nextAttemptTime: {type: string, description: The next attempt waits until then., format: date-time}
               shards: {type: integer, description: The number of shards that the job uses while it runs.}
               startTime: {type: string, description: When the job started or last resumed. activeDeadlineSeconds counts from
                   here., format: date-time}
@@ -5648,8 +5681,8 @@ spec:
               completionTime: {type: string, description: When the job succeeded or failed., format: date-time}
               conditions:
                 type: array
-                description: StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, RendezvousComplete,
-                  Complete, Failed and Suspended.
+                description: StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, StartBlocked,
+                  Stopping, RendezvousComplete, Complete, Failed and Suspended.
                 items:
                   type: object
                   required: [type, status]

@@ -20,6 +20,11 @@ def shards_named(names: list[str]) -> str:
     return f"shard {some(names[:3], len(names))}"
 
 
+def needed_data_lost(shards: list[str]) -> str:
+    """`shards` is empty where they are no longer known."""
+    return f"{shards_named(shards) if shards else 'a shard'} lost data that the job needs"
+
+
 def loss_conditions(
     before: JobStatus, observed: Observed, reports: StoreReports, began: float
 ) -> list[Condition]:
@@ -33,9 +38,7 @@ def loss_conditions(
 
 def _intact(before: JobStatus, reports: StoreReports, began: float, whole: bool) -> Condition | None:
     if needed := reports.needed:
-        return Condition(
-            STORE_INTACT, False, DATA_NEEDED, f"{shards_named(needed)} lost data that the job needs"
-        )
+        return Condition(STORE_INTACT, False, DATA_NEEDED, needed_data_lost(needed))
     if emptied := reports.emptied:
         message = f"{shards_named(emptied)} lost its data, which no rank has needed so far"
         return Condition(STORE_INTACT, False, "DataLost", message)

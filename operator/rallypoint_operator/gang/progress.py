@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from rallypoint_contracts.status import Cause, JobStatus, Phase
 from rallypoint_operator.diagnosis import STATUS_SCHEMA, Diagnosis, Observation, diagnose
-from rallypoint_operator.gang.conditions import Condition
+from rallypoint_operator.gang.conditions import Condition, is_true
 from rallypoint_operator.gang.losses import loss_conditions, loss_events, loss_in, losses_forgotten
 from rallypoint_operator.gang.observed import Observed
 from rallypoint_operator.gang.shard_troubles import crash_events
@@ -12,13 +12,15 @@ from rallypoint_operator.gang.statuses import S, changed, status_in
 from rallypoint_operator.gang.store_state import StoreReports, store_tuned
 from rallypoint_operator.spec.model import Store
 
+START_CLEAR = Condition("StartBlocked", False, "Cleared", "no pod is kept from starting")
 _NOT_JOINED = Condition("RendezvousComplete", False, "Waiting", "not every rank has joined")
 
 
 def unstarted(status: JobStatus) -> list[Condition]:
     """The conditions that end with an attempt, as they are before the next."""
     hook = Condition("HookActive", None, "Waiting", "no Python has started yet")
-    return [_NOT_JOINED, hook, *losses_forgotten(status)]
+    cleared = [START_CLEAR] if is_true(status, START_CLEAR.type) else []
+    return [_NOT_JOINED, hook, *cleared, *losses_forgotten(status)]
 
 
 @dataclass(frozen=True)

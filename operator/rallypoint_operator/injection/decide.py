@@ -11,7 +11,13 @@ from rallypoint_operator.diagnosis import Event, Observation
 from rallypoint_operator.diagnosis.failures import LOST_PEER
 from rallypoint_operator.diagnosis.text import counted, epoch, timestamp
 from rallypoint_operator.gang.conditions import Condition, find
-from rallypoint_operator.gang.losses import DATA_NEEDED, RENEWED, STORE_INTACT, cause_of_loss, shards_named
+from rallypoint_operator.gang.losses import (
+    DATA_NEEDED,
+    RENEWED,
+    STORE_INTACT,
+    cause_of_loss,
+    needed_data_lost,
+)
 from rallypoint_operator.gang.plan import IDLE_SECONDS, Plan
 from rallypoint_operator.gang.progress import Snapshot, followed, unstarted
 from rallypoint_operator.gang.statuses import changed, status_in
@@ -132,7 +138,7 @@ def _sparing_victims_of_a_loss(
     failure, cause = _failure(status), _restart_cause(status)
     if failure is None or failure["reason"] != LOST_PEER or cause is RestartCause.WORKER_FAILED:
         return status, events
-    message = "a shard lost data that the job needs"
+    message = needed_data_lost([])
     loss = FirstFailure(attempt=failure["attempt"], time=failure["time"], reason=cause.value, message=message)
     *earlier, entry = status["timeline"]
     status = changed(
@@ -213,6 +219,6 @@ def _store_condition(scene: Scene) -> Condition:
         )
         return Condition("StoreReady", False, "ShardCountMismatch", message)
     if needed := scene.reports.needed:
-        message = f"{shards_named(needed)} lost data that the job needs, so its ranks must start again"
+        message = f"{needed_data_lost(needed)}, so its ranks must start again"
         return Condition("StoreReady", False, "StoreLost", message)
     return store_ready(scene.observed, scene.rejection, scene.reports, scene.now)

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from rallypoint_contracts.status import Cause, FirstFailure, Phase, RestartCause
 from rallypoint_operator import worker_env
-from rallypoint_operator.diagnosis import Event, Observation
-from rallypoint_operator.diagnosis.text import counted, epoch, timestamp
+from rallypoint_operator.diagnosis import Diagnosis, Event, Observation
+from rallypoint_operator.diagnosis.text import epoch, timestamp
 from rallypoint_operator.gang.conditions import Condition
 from rallypoint_operator.gang.plan import Plan
 from rallypoint_operator.gang.progress import Snapshot, followed, unstarted
 from rallypoint_operator.gang.store_state import store_ready
-from rallypoint_operator.lifecycle import endings
+from rallypoint_operator.lifecycle import endings, ledger, shortages, start_deadline, withdrawal
 from rallypoint_operator.lifecycle.causes import AttemptEnd, attempt_end
 from rallypoint_operator.lifecycle.facts import Facts
 
@@ -29,17 +29,27 @@ def supervise(facts: Facts) -> Plan:
     told = not diagnosis.failure and any(one["cause"] == Cause.NO_POD for one in status.get("missing", ()))
     if pod_problem and not told:
         status["message"] = f"{pod_problem}; {status['message']}"
-    facts = replace(facts, status=status)
+    facts = start_deadline.with_start_watched(replace(facts, status=status))
     events = list(diagnosis.events)
     if facts.status["reason"] == "Rejected":
         events.append(Event("Warning", "Rejected", pod_problem or ready.message))
-    if succeeded(facts):
-        plan = endings.succeed(facts)
-    elif end := attempt_end(facts, diagnosis):
-        plan = _end_attempt(facts, end)
-    else:
-        plan = _carry_on(facts)
+    plan = _next_step(facts, diagnosis, pod_problem)
     return replace(plan, events=[*events, *plan.events])
+
+
+def _next_step(facts: Facts, diagnosis: Diagnosis, pod_problem: str | None) -> Plan:
+    if succeeded(facts):
+        return endings.succeed(facts)
+    end = attempt_end(facts, diagnosis)
+    # Until then, the first failure on record may be a victim's.
+    settled = end is not None or facts.first_failure is None
+    if settled and (plan := withdrawal.for_a_late_store(facts)):
+        return plan
+    if settled and (plan := shortages.for_want_of_capacity(facts, pod_problem)):
+        return plan
+    if end:
+        return _end_attempt(facts, end)
+    return start_deadline.past_start_deadline(facts) or _carry_on(facts)
 
 
 def _pod_problem(facts: Facts) -> str | None:
@@ -69,8 +79,8 @@ def _snapshot(facts: Facts, ready: Condition, pod_problem: str | None) -> Snapsh
 
 
 def _carry_on(facts: Facts) -> Plan:
-    last_attempt = facts.status["restarts"] >= facts.job.spec.max_restarts
-    patches = endings.keep_pods(facts.jobs) if last_attempt else []
+    may_be_last = facts.job.spec.restart_policy.may_fail_next(ledger.tally_in(facts.status))
+    patches = endings.keep_pods(facts.jobs) if may_be_last else []
     polling = facts.first_failure or any(pod.running and not pod.gone for pod in facts.observed.shards)
     wake_after = (2 if facts.status["phase"] == Phase.RUNNING else 1) if polling else 10
     return Plan(facts.status, store="provide", patch=patches, wake_after=wake_after)
@@ -78,23 +88,17 @@ def _carry_on(facts: Facts) -> Plan:
 
 def _end_attempt(facts: Facts, end: AttemptEnd) -> Plan:
     cause, first = end.cause, _first_failure(facts, end)
-    facts = facts.changed(firstFailure=first)
-    restarts = facts.status["restarts"] + (cause is not RestartCause.DISRUPTION)
-    if cause is not RestartCause.DISRUPTION and restarts > facts.job.spec.max_restarts:
-        used = f" (after {counted(restarts - 1, 'restart')})" if restarts > 1 else ""
+    ruling = ledger.ruling_on(facts, cause, first)
+    facts = ledger.recorded(facts, cause, first, ruling)
+    why = f"{end.message} ({ruling.why})" if ruling.why else end.message
+    if not ruling.restart:
         reason = first["reason"] if cause is RestartCause.RENDEZVOUS_FAILED else cause.value
-        return endings.fail(facts, reason, end.message + used)
-    causes = facts.status.get("restartsByCause", {})
-    message = f"restarting as attempt {facts.attempt + 1} once the old pods are gone: {end.message}"
+        return endings.fail(facts, ruling.reason or reason, why)
+    when = f"at {facts.status['nextAttemptTime']}" if ruling.delay else "once the old pods are gone"
+    message = f"restarting as attempt {facts.attempt + 1} {when}: {why}"
     facts = facts.without_workers().changed("launchTime")
     status = facts.status_in(
-        Phase.RESTARTING,
-        cause.value,
-        unstarted(facts.status),
-        message=message,
-        attempt=facts.attempt + 1,
-        restarts=restarts,
-        restartsByCause=causes | {cause.value: causes.get(cause, 0) + 1},
+        Phase.RESTARTING, cause.value, unstarted(facts.status), message=message, attempt=facts.attempt + 1
     )
     return Plan(status, events=[Event("Warning", "Restarting", message)], wake_after=0)
 

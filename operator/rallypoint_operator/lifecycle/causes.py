@@ -9,7 +9,7 @@ from rallypoint_operator.diagnosis import Diagnosis
 from rallypoint_operator.diagnosis.failures import LOST_PEER
 from rallypoint_operator.diagnosis.victim_errors import marks_lost_store
 from rallypoint_operator.gang.conditions import is_true
-from rallypoint_operator.gang.losses import SHARD_EVICTED, cause_of_loss, shards_named
+from rallypoint_operator.gang.losses import SHARD_EVICTED, cause_of_loss, needed_data_lost
 from rallypoint_operator.gang.observed import Pod
 from rallypoint_operator.lifecycle.facts import Facts
 
@@ -107,7 +107,7 @@ def _store_lost(signs: _Signs) -> AttemptEnd | None:
         missed = reports.needed or signs.start_up_is_stuck or signs.was_refused_by_the_store
     if not (reports.emptied and missed):
         return None
-    message = f"{shards_named(reports.needed or reports.emptied)} lost data that the job needs"
+    message = needed_data_lost(reports.needed or reports.emptied)
     return AttemptEnd(cause_of_loss(signs.facts.status), message, lacks_data=True)
 
 

@@ -7,18 +7,25 @@ from rallypoint_operator.children.workers import queue_name, shard_count, templa
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import counted, epoch, plain, timestamp
 from rallypoint_operator.gang.conditions import Condition, is_true
+from rallypoint_operator.gang.history import QUEUED, with_time_accounted
 from rallypoint_operator.gang.plan import Plan
 from rallypoint_operator.gang.progress import unstarted
 from rallypoint_operator.gang.statuses import changed
 from rallypoint_operator.gang.store_state import store_ready
 from rallypoint_operator.lifecycle import attempts, endings, withdrawal
 from rallypoint_operator.lifecycle.facts import Facts
+from rallypoint_operator.lifecycle.stopping import with_stopping_told
 
 
 def decide(facts: Facts) -> Plan:
     # The shard count is kept in the status, since a later operator may have another default.
     first: JobStatus = {"attempt": 0, "restarts": 0, "shards": shard_count(facts.job)}
     facts = withdrawal.with_store_order(replace(facts, status=first | facts.status))
+    plan = with_stopping_told(facts, _step(facts))
+    return replace(plan, status=with_time_accounted(plan.status, facts.now))
+
+
+def _step(facts: Facts) -> Plan:
     phase, spec = facts.status.get("phase"), facts.job.spec
     if phase in FINISHED:
         return endings.wind_down(facts)
@@ -26,7 +33,7 @@ def decide(facts: Facts) -> Plan:
         return attempts.supervise(facts)
     if spec.suspend:
         return _suspend(facts)
-    if phase == Phase.SUSPENDED:
+    if phase in (Phase.STOPPING, Phase.SUSPENDED):
         return _resume(facts)
     if _is_held(facts) and all(job.held or job.complete for job in facts.jobs):
         return _wait_in_queue(facts.changed("startTime"))
@@ -70,7 +77,12 @@ def _advance(facts: Facts) -> Plan:
         return attempts.supervise(facts.changed(launchTime=timestamp(facts.now)))
     if facts.observed.shard_set and facts.observed.shard_set.deleting:
         return Plan(facts.status_in(Phase.PENDING, "Starting", message="waiting for the old shards to go"))
-    return withdrawal.wait_for_store(facts) or _launch(facts)
+    return _back_off(facts) or withdrawal.wait_for_store(facts) or _launch(facts.changed("nextAttemptTime"))
+
+
+def _back_off(facts: Facts) -> Plan | None:
+    left = epoch(facts.status["nextAttemptTime"]) - facts.now if "nextAttemptTime" in facts.status else 0
+    return Plan(facts.status, wake_after=left) if left > 0 else None
 
 
 def _launch(facts: Facts) -> Plan:
@@ -93,10 +105,11 @@ def _suspend(facts: Facts) -> Plan:
     if facts.jobs and "launchTime" not in facts.status:
         facts = facts.changed(launchTime=timestamp(facts.now))
     message = "the job is suspended"
-    conditions = [Condition("Suspended", True, "Suspended", message), *_at_a_halt(facts)]
-    facts = facts.without_workers().changed("startTime")
-    status = facts.status_in(Phase.SUSPENDED, "Suspended", conditions, message=message)
-    events = [Event("Normal", "Suspended", message)]
+    phase = Phase.STOPPING if facts.live_workers else Phase.SUSPENDED
+    conditions = [Condition("Suspended", not facts.live_workers, phase.value, message), *_at_a_halt(facts)]
+    facts = facts.without_workers().changed("startTime", "nextAttemptTime")
+    status = facts.status_in(phase, "Suspended", conditions, message=message)
+    events = [] if facts.live_workers else [Event("Normal", "Suspended", message)]
     return Plan(status, store=endings.release_when_unused(facts), delete=facts.observed.jobs, events=events)
 
 
@@ -122,10 +135,10 @@ def _wait_in_queue(facts: Facts) -> Plan:
     message += f" in queue {queue}" if queue else ""
     timeline = [entry for entry in facts.status.get("timeline", ()) if entry["attempt"] < facts.attempt]
     facts = facts.without_workers().changed("timeline")
-    status = facts.status_in(Phase.PENDING, "Queued", _at_a_halt(facts), message=message)
+    status = facts.status_in(Phase.PENDING, QUEUED, _at_a_halt(facts), message=message)
     if timeline:
         status["timeline"] = timeline
-    events = [Event("Normal", "Queued", message)]
+    events = [Event("Normal", QUEUED, message)]
     if any(not (job.held or job.complete) for job in facts.jobs):
         # Kueue may admit the other roles only once these pods are ready, which takes a store.
         return Plan(status, store="provide", events=events, wake_after=5)

@@ -1,9 +1,12 @@
 """Takes back workers that hold their GPUs and cannot start. Nothing has failed, so no restart is counted."""
 
-from rallypoint_contracts.status import Phase
+from rallypoint_contracts.status import Cause, Phase
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import epoch, timestamp
+from rallypoint_operator.diagnosis.timeline import reached
+from rallypoint_operator.diagnosis.victim_errors import marks_lost_store
 from rallypoint_operator.gang.conditions import Condition, find, is_true, merged
+from rallypoint_operator.gang.observed import Pod
 from rallypoint_operator.gang.plan import Plan
 from rallypoint_operator.gang.progress import unstarted
 from rallypoint_operator.gang.store_state import store_ready
@@ -21,7 +24,7 @@ MAX_PAUSE_SECONDS = 3600
 
 
 def for_want_of_a_store(facts: Facts) -> Plan | None:
-    """None if the attempt can go on. Once a worker has started, the job may never need the store again."""
+    """None if the attempt can go on. Once a worker has had the store, the job may never need it again."""
     ready = _store_condition(facts)
     if ready.holds or not facts.jobs or _has_begun(facts):
         return None
@@ -33,8 +36,27 @@ def for_want_of_a_store(facts: Facts) -> Plan | None:
     began = max(epoch(facts.status["launchTime"]), epoch(facts.status["startTime"]), _unready_since(facts))
     if facts.now - began < (REFUSED_STORE_SECONDS if refused else LATE_STORE_SECONDS):
         return None
+    return _store_goes_first(facts, ready)
+
+
+def for_a_late_store(facts: Facts) -> Plan | None:
+    """Workers start beside their store, and a rank's own timeout may be shorter than its start."""
+    first, ready = facts.first_failure, _store_condition(facts)
+    if first is None or facts.reports.emptied:
+        return None
+    failed_at = epoch(first["time"])
+    # The next workers find the store ready, so an error that only looks like this is counted then.
+    came_after = any(pod.ready and pod.ready_changed_at > failed_at for pod in facts.observed.shards)
+    late = (came_after and facts.status["phase"] != Phase.RUNNING) or not (ready.holds or _had_a_store(facts))
+    ends = [pod.state.failure for pod in facts.pods if pod.name == first.get("pod")]
+    if late and any(end and marks_lost_store(end.last_words) for end in ends):
+        return _store_goes_first(facts, ready)
+    return None
+
+
+def _store_goes_first(facts: Facts, ready: Condition) -> Plan:
     first = Condition(STORE_GOES_FIRST, True, WAITING_FOR_STORE, "the store is kept for the next workers")
-    return _withdraw(facts, WAITING_FOR_STORE, _waiting_message(ready), first)
+    return withdraw(facts, WAITING_FOR_STORE, _waiting_message(ready), first)
 
 
 def with_store_order(facts: Facts) -> Facts:
@@ -65,7 +87,7 @@ def for_want_of_other_roles(facts: Facts) -> Plan | None:
     if facts.now - min(since, default=facts.now) < _patience_with_roles(facts):
         return None
     held = next(job for job in facts.jobs if job.held)
-    return _withdraw(facts, REQUEUED, f"all roles queue again, since Job {held.name} was not admitted")
+    return withdraw(facts, REQUEUED, f"all roles queue again, since Job {held.name} was not admitted")
 
 
 def pause_before_queueing(facts: Facts) -> Plan | None:
@@ -99,7 +121,17 @@ def _unready_since(facts: Facts) -> float:
 
 
 def _has_begun(facts: Facts) -> bool:
-    return facts.status.get("phase") != Phase.PENDING or any(pod.state.started for pod in facts.pods)
+    under_way = _had_a_store(facts) and facts.status.get("phase") != Phase.PENDING
+    return under_way or any(map(_works_unhindered, facts.pods))
+
+
+def _had_a_store(facts: Facts) -> bool:
+    timeline = facts.status.get("timeline", ())
+    return any(entry["attempt"] == facts.attempt and reached(entry, "StoreReady") for entry in timeline)
+
+
+def _works_unhindered(pod: Pod) -> bool:
+    return pod.state.started is not None and pod.state.obstacle is not Cause.STORE_UNREACHABLE
 
 
 def _store_condition(facts: Facts) -> Condition:
@@ -110,7 +142,7 @@ def _waiting_message(ready: Condition) -> str:
     return f"the workers are held back until the store is ready: {ready.message}"
 
 
-def _withdraw(facts: Facts, reason: str, message: str, *conditions: Condition) -> Plan:
+def withdraw(facts: Facts, reason: str, message: str, *conditions: Condition) -> Plan:
     facts = facts.without_workers().changed("launchTime", attempt=facts.attempt + 1)
     status = facts.status_in(
         Phase.RESTARTING, reason, [*unstarted(facts.status), *conditions], message=message

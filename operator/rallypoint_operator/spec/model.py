@@ -178,8 +178,8 @@ class JobSpec(Model):
     """How long the ranks may make no progress after init before the attempt fails. By default a stall is
     reported and never ended. Needs connect: Hook."""
     start_deadline_seconds: Seconds = 1800
-    """How long a pod that has its node may fail to start, as with a bad image or a missing Secret, before the
-    job fails. Waiting for capacity does not count, and neither does a slow pull."""
+    """How long a pod that has its node may fail to start, as with a bad image, before the job
+    fails. Waiting for capacity does not count, and neither does a slow pull."""
     rendezvous_timeout_seconds: Seconds = 600
     """How long the ranks may take to join, from the first one's arrival, before the attempt fails."""
     active_deadline_seconds: Seconds | None = None
