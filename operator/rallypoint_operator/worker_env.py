@@ -22,6 +22,11 @@ POD_INDEX_VARIABLE = {
         "fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}
     },
 }
+ATTEMPT = "RALLYPOINT_ATTEMPT"
+SEAT_VARIABLES = (
+    *("RANK", "NODE_RANK", "PET_NODE_RANK", "WORLD_SIZE", "PET_NNODES", "MASTER_ADDR", "PET_MASTER_ADDR"),
+    *(names.NODE, names.MASTER_ADDR, ATTEMPT),
+)
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,18 @@ def worker_variables(
         names.MASTER_NODE: node_name(shape.roles[0].name, 0),
         names.MASTER_ADDR: shape.master_addr,
     }
+
+
+def seat_variables(shape: JobShape, role: Role, index: int, attempt: int) -> dict[str, str]:
+    """Those that a supervisor sets at each start."""
+    variables = worker_variables(shape, role, index) | {ATTEMPT: str(attempt)}
+    return {name: value for name, value in variables.items() if name in SEAT_VARIABLES}
+
+
+def seatless_variables(shape: JobShape, role: Role, hook_dir: str = HOOK_DIR) -> dict[str, str]:
+    """The others. Kubernetes must not know a seat's, or it would replace each $(RANK) once and for all."""
+    variables = worker_variables(shape, role, 0, hook_dir)
+    return {name: value for name, value in variables.items() if name not in SEAT_VARIABLES}
 
 
 def process_environment(inherited: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:

@@ -40,7 +40,7 @@ class Monitor:
         self._registrar: RegistrarService | None = None
         self._registrar_task: asyncio.Task[None] | None = None
         self._registrar_activity = Activity()
-        self.tree_top = TreeTop()
+        self.tree_top = TreeTop(settings.folder, settings.restart_rules)
         self._branch_task: asyncio.Task[None] | None = None
 
     async def run(self) -> None:

@@ -28,6 +28,7 @@ class ShardSettings:
     password: str | None
     peers: tuple[Address, ...] = ()  # every shard, this one too, in the sidecars' order
     relay_port: int | None = None
+    restart_rules: Path | None = None
 
     @property
     def local_address(self) -> Address:

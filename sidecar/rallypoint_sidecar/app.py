@@ -5,7 +5,7 @@ import gc
 import importlib
 import logging
 import socket
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from rallypoint_common.address import Address
 from rallypoint_common.host import first_to_end, listening_socket, raise_descriptor_limit
 from rallypoint_engines.activity import Activity
-from rallypoint_engines.channels import MemoryChannels
+from rallypoint_engines.channels import Channels, MemoryChannels
 from rallypoint_engines.interface import Engine
 from rallypoint_engines.memory import MemoryEngine
 from rallypoint_engines.valkey.engine import ShardedEngine
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from prometheus_client.core import Metric
 
 log = logging.getLogger(__name__)
+Companion = Callable[[Engine, Sequence[Channels]], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,14 @@ class SidecarSettings:
         return home_of(self.node or socket.gethostname(), len(self.shards) or 1, self.pods_per_relay)
 
 
-async def run_sidecar(settings: SidecarSettings) -> int | None:
-    """Serve until cancelled or, with `follow_attempts`, until it can return the next generation."""
+async def run_sidecar(
+    settings: SidecarSettings,
+    companion: Companion | None = None,
+) -> int | None:
+    """Serve until cancelled or, with `follow_attempts`, until it can return the next generation.
+
+    A `companion` runs beside the sidecar, which ends with it.
+    """
     raise_descriptor_limit()
     http_listener = listening_socket(settings.metrics) if settings.metrics else None
     activity = Activity()
@@ -70,19 +77,19 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
         stack.push_async_callback(engine.close)
         await server.listen(settings.listen, DEFAULT_SPACE)
         duties: list[Awaitable[int | None]] = [asyncio.Future()]
+        channels = engine.channels if isinstance(engine, ShardedEngine) else [MemoryChannels()]
         gateway = None
         if settings.hook_dir:
             gateway = await stack.enter_async_context(
                 open_gateway(engine, server, settings.hook_dir, settings.node, settings.links.outage_timeout)
             )
-            channels = engine.channels if isinstance(engine, ShardedEngine) else [MemoryChannels()]
             signals = PodSignals(gateway.node, settings.links.generation, channels, settings.home)
             stack.callback(signals.close)
             if not settings.shards:
                 registrar = RegistrarService(engine, settings.links.generation, activity)
                 documents["/roster"] = registrar.roster
                 duties.append(asyncio.create_task(registrar.run()))
-                top = TreeTop()
+                top = TreeTop(settings.hook_dir)
                 documents |= top.documents
                 judging = top.run(channels[0], engine, settings.links.generation, registrar.roster)
                 duties.append(asyncio.create_task(judging))
@@ -102,7 +109,7 @@ async def run_sidecar(settings: SidecarSettings) -> int | None:
         gc.freeze()
         if isinstance(engine, ShardedEngine):
             duties.append(engine.run())
-        return await first_to_end(*duties)
+        return await first_to_end(*duties, *([companion(engine, channels)] if companion else []))
 
 
 async def _serve_http(

@@ -3,12 +3,18 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from rallypoint_common.address import Address
 from rallypoint_common.host import first_to_end
+from rallypoint_contracts.restarts import LEDGER_PATH, RESTARTS
 from rallypoint_contracts.roster import Roster
 from rallypoint_contracts.signals import Topic
+from rallypoint_contracts.stalls import ProgressReport
+from rallypoint_coordinator.service import Coordinator
 from rallypoint_engines.channels import Channels
 from rallypoint_engines.interface import Engine
 from rallypoint_engines.valkey.channels import DirectChannels
@@ -36,11 +42,15 @@ async def run_branch(generation: int, shard: int, own: Address, top: Address, pa
 class TreeTop:
     """Shard 0's part. It outlives generations, as the HTTP port does."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path, rules_file: Path | None = None) -> None:
+        """Both are for the coordinator."""
+        self._folder, self._rules_file = folder, rules_file
+        self._coordinator: Coordinator | None = None
         self.judges: Judges | None = None
         self.documents: dict[str, Callable[[], object]] = {
             path: partial(self._document, path) for path in DOCUMENTS
         }
+        self.documents[LEDGER_PATH] = self._ledger
 
     async def run(
         self, channels: Channels, engine: Engine, generation: int, roster: Callable[[], Roster]
@@ -51,10 +61,24 @@ class TreeTop:
         ):
             judges = self.judges = Judges(root, engine, generation, roster)
             try:
-                await judges.run()
+                await first_to_end(judges.run(), self._coordinate(root, generation, roster))
             finally:
                 if self.judges is judges:
                     self.judges = None
+
+    async def _coordinate(self, root: TreeRoot, generation: int, roster: Callable[[], Roster]) -> None:
+        seat = root.open(RESTARTS, lambda view: coordinator.hear(view))
+        coordinator: Coordinator = Coordinator(
+            self._folder, generation, seat.order, roster, self._progress, self._rules_file
+        )
+        self._coordinator = coordinator
+        await coordinator.run()
+
+    def _progress(self) -> ProgressReport | None:
+        return None
+
+    def _ledger(self) -> object:
+        return msgspec.to_builtins(self._coordinator.ledger) if self._coordinator else None
 
     def _document(self, path: str) -> object:
         return self.judges.documents[path]() if self.judges else None

@@ -40,6 +40,12 @@ class CommandNotFound(click.ClickException):
     default="Hook",
     help="How ranks reach their sidecar.",
 )
+@click.option(
+    "--max-restarts",
+    type=click.IntRange(0, 2**31 - 1),
+    metavar="N",
+    help="After a failure, stop every node and start COMMAND again, up to N times.",
+)
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 def command(
     nodes: int,
@@ -47,6 +53,7 @@ def command(
     shards: int | None,
     rendezvous_timeout: float,
     connect: Literal["Hook", "Environment"],
+    max_restarts: int | None,
     program: tuple[str, ...],
 ) -> int:
     """Run a PyTorch job on this machine.
@@ -58,4 +65,5 @@ def command(
         raise click.UsageError("give a command, as in: rallypoint run --nodes 2 -- python train.py")
     if shutil.which(program[0]) is None:
         raise CommandNotFound(f"cannot run {program[0]!r}: not found, or not executable")
-    return run_job(JobSettings(program, nodes, procs_per_node, shards or 0, rendezvous_timeout, connect))
+    settings = JobSettings(program, nodes, procs_per_node, shards or 0, rendezvous_timeout, connect)
+    return run_job(settings, max_restarts)

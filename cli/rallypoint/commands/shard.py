@@ -34,6 +34,11 @@ from rallypoint_shard.valkey import ShardSettings
     metavar="HOST:PORT,...",
     help="Every shard, this one too, in the sidecars' order. It then merges what its pods tell shard 0.",
 )
+@click.option(
+    "--restart-rules",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where the operator puts the rules for restarts in place, once a running job's have changed.",
+)
 def command(
     listen: Address,
     folder: Path,
@@ -41,6 +46,7 @@ def command(
     metrics_host: str | None,
     backlog: int,
     shards: tuple[Address, ...] | None,
+    restart_rules: Path | None,
 ) -> None:
     """Run one shard of the store: a tuned valkey-server and its exporter.
 
@@ -53,4 +59,5 @@ def command(
         )
     options.log_to_stderr()
     metrics = options.metrics_address(listen, metrics_host, metrics_port)
-    run_until_signalled(run_shard(ShardSettings(listen, folder, backlog, password, shards or ()), metrics))
+    settings = ShardSettings(listen, folder, backlog, password, shards or (), restart_rules=restart_rules)
+    run_until_signalled(run_shard(settings, metrics))

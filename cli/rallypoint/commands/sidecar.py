@@ -46,6 +46,11 @@ from rallypoint_sidecar.app import SidecarSettings, run_sidecar
     help="Put the PyTorch hook in this folder and answer it there.",
 )
 @click.option("--node", metavar="NAME", help="This node's name in the roster.")
+@click.option(
+    "--in-place",
+    metavar="JSON",
+    help="Serve the node's supervisor, which restarts in place. The operator and `run` write this plan.",
+)
 def command(
     listen: Address,
     shards: tuple[Address, ...] | None,
@@ -56,6 +61,7 @@ def command(
     follow_attempts: bool,
     hook_dir: Path | None,
     node: str | None,
+    in_place: str | None,
 ) -> None:
     """Serve PyTorch's TCPStore protocol to the ranks of one node.
 
@@ -65,6 +71,22 @@ def command(
     links = LinkSettings(attempt, os.environ.get(PASSWORD_VARIABLE), outage_timeout)
     metrics = options.metrics_address(listen, metrics_host, metrics_port)
     settings = SidecarSettings(listen, shards or (), links, metrics, hook_dir, node, follow_attempts)
-    if (following := run_until_signalled(run_sidecar(settings))) is not None:
+    if in_place is not None:
+        _serve_in_place(in_place, settings)
+    elif (following := run_until_signalled(run_sidecar(settings))) is not None:
         # An exit would count against a Job's backoffLimit. Of two --attempt flags, the last holds.
         os.execv(sys.executable, [*sys.orig_argv, "--attempt", str(following)])
+
+
+def _serve_in_place(text: str, settings: SidecarSettings) -> None:
+    from rallypoint_contracts import wire
+    from rallypoint_contracts.restarts import GangPlan
+    from rallypoint_sidecar.in_place.agent import run_in_place
+
+    if not (settings.hook_dir and settings.node) or settings.follow_attempts:
+        raise click.UsageError("--in-place needs --hook-dir and --node, and no --follow-attempts")
+    try:
+        plan = wire.decode(text, GangPlan, "--in-place")
+    except wire.Unreadable as error:
+        raise click.UsageError(str(error)) from None
+    run_until_signalled(run_in_place(plan, settings, settings.hook_dir))

@@ -20,7 +20,7 @@ from rallypoint_common.errors import SetupError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_GRACE_SECONDS = 10.0
+GRACE_SECONDS = 10.0
 
 
 @dataclass
@@ -90,7 +90,7 @@ class Children:
                 os.killpg(
                     child.process.pid, signal.SIGINT if signal.SIGINT in self.signals else signal.SIGTERM
                 )
-        deadline, patience = time.monotonic() + _GRACE_SECONDS, max(len(self.signals), 1)
+        deadline, patience = time.monotonic() + GRACE_SECONDS, max(len(self.signals), 1)
         while any(child.code is None for child in children):
             if time.monotonic() >= deadline or len(self.signals) > patience:
                 return

@@ -11,10 +11,19 @@ from typing import Literal
 
 import click
 
+from rallypoint.local import restarts
 from rallypoint.local.children import Children, LocalProcess
 from rallypoint.local.store import LOOPBACK, LocalStore, Service
 from rallypoint.local.watch import Watch
-from rallypoint_operator.worker_env import JobShape, Role, node_name, process_environment, worker_variables
+from rallypoint_contracts import wire
+from rallypoint_operator.worker_env import (
+    ATTEMPT,
+    JobShape,
+    Role,
+    node_name,
+    process_environment,
+    worker_variables,
+)
 
 _POLL_SECONDS = 0.5
 
@@ -29,7 +38,7 @@ class JobSettings:
     connect: Literal["Hook", "Environment"]
 
 
-def run_job(settings: JobSettings) -> int:
+def run_job(settings: JobSettings, max_restarts: int | None = None) -> int:
     """The exit code."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rallypoint-")))
@@ -37,12 +46,19 @@ def run_job(settings: JobSettings) -> int:
         store = LocalStore(children, folder, stack)
         role = Role("node", settings.nodes, settings.procs_per_node)
         shape = JobShape([role], LOOPBACK, store.reserve_port(), settings.connect)
-        store.start([node_name(role.name, index) for index in range(role.nodes)], settings.shards)
+        plan = None if max_restarts is None else restarts.plan_of(shape, max_restarts, None)
+        flags = ["--in-place", wire.encode(plan).decode()] if plan else []
+        store.start([node_name(role.name, index) for index in range(role.nodes)], settings.shards, *flags)
+        command = [*restarts.SUPERVISOR, *settings.command] if plan else settings.command
         nodes: list[LocalProcess] = []
         stack.callback(children.stop, nodes)
         while len(nodes) < role.nodes and not children.signals:
             environment = _environment(shape, len(nodes), store.sidecar_of(len(nodes)), folder)
-            nodes.append(children.start_node(settings.command, environment, f"[node {len(nodes)}] "))
+            if plan:
+                environment |= restarts.supervisor_variables(plan, len(nodes), store.sidecar_of(len(nodes)))
+            nodes.append(children.start_node(command, environment, f"[node {len(nodes)}] "))
+        if plan:
+            return restarts.follow(children, store, nodes, shape, settings.rendezvous_timeout)
         return _supervise(children, store, nodes, Watch(shape, nodes, settings.rendezvous_timeout))
 
 
@@ -51,7 +67,7 @@ def _environment(shape: JobShape, index: int, sidecar: Service, folder: Path) ->
         shape = replace(shape, master_port=sidecar.port)
     # Into a pipe, Python would hold its output back. And torchrun would leave a folder behind in /tmp.
     defaults = {"PYTHONUNBUFFERED": "1", "PET_LOG_DIR": str(folder / f"torchrun-{index}")}
-    variables = worker_variables(shape, shape.roles[0], index, str(sidecar.folder))
+    variables = worker_variables(shape, shape.roles[0], index, str(sidecar.folder)) | {ATTEMPT: "0"}
     return process_environment({**defaults, **os.environ}, variables)
 
 

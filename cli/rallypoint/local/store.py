@@ -59,7 +59,7 @@ class LocalStore:
         holder.bind((LOOPBACK, 0))
         return int(holder.getsockname()[1])
 
-    def start(self, nodes: list[str], shards: int) -> None:
+    def start(self, nodes: list[str], shards: int, *sidecar_flags: str) -> None:
         """Returns once all are ready, or we are signalled."""
         ports = [self.reserve_port() for _ in range(shards)]
         links = ["--shards", ",".join(f"{LOOPBACK}:{port}" for port in ports)] if shards else []
@@ -67,6 +67,7 @@ class LocalStore:
             self._start("shard", index, port, *links, "--dir") for index, port in enumerate(ports)
         ]
         self._await_ready(self._shards)
+        links += sidecar_flags
         self._sidecars = [
             self._start("sidecar", index, self.reserve_port(), *links, "--node", node, "--hook-dir")
             for index, node in enumerate(nodes if shards else nodes[:1])

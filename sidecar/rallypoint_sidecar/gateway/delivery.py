@@ -4,6 +4,7 @@ from importlib import resources
 from pathlib import Path
 
 from rallypoint_hook import names
+from rallypoint_supervisor import names as supervisor_names
 
 BUSYBOX = Path("/usr/bin/busybox")
 _PYTHONS = [f"python3.{minor}{threading}" for minor in range(8, 20) for threading in ("", "t")]
@@ -31,6 +32,14 @@ def deliver(folder: Path) -> None:
         files[folder / names.SHELL] = BUSYBOX.read_bytes()
     for path, content in files.items():
         _write(path, content)
+
+
+def deliver_supervisor(folder: Path) -> None:
+    """Apart from the hook, so that it is not on the program's PYTHONPATH."""
+    library = folder / supervisor_names.LIBRARY / "rallypoint_supervisor"
+    for source in resources.files("rallypoint_supervisor").iterdir():
+        if source.is_file():
+            _write((library if source.name.endswith(".py") else folder) / source.name, source.read_bytes())
 
 
 def _write(path: Path, content: bytes) -> None:

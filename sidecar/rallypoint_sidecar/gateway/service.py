@@ -229,7 +229,7 @@ async def open_gateway(
     try:
         deliver(hook_dir)
         listener = await asyncio.get_running_loop().create_unix_server(
-            lambda: HookConnection(gateway), sock=_bind(path), backlog=socket.SOMAXCONN
+            lambda: HookConnection(gateway), sock=bind_socket(path), backlog=socket.SOMAXCONN
         )
     except OSError as error:
         raise SetupError(f"cannot serve the hook in {hook_dir}: {error.strerror or error}") from error
@@ -249,7 +249,7 @@ async def open_gateway(
         gateway.outbox.close(journal.Down(time.time()))
 
 
-def _bind(path: Path) -> socket.socket:
+def bind_socket(path: Path) -> socket.socket:
     with socket.socket(socket.AF_UNIX) as probe:
         if probe.connect_ex(str(path)) == 0:
             raise OSError("another sidecar is using it")
