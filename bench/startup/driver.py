@@ -79,8 +79,8 @@ class Driver:
         return not rank.missing
 
     def _connect(self, rank, address):
-        if isinstance(address, int):
-            rank.socket, address = self._unused.pop(), ("127.0.0.1", address)
+        if isinstance(address, tuple):
+            rank.socket = self._unused.pop()
         else:
             rank.socket = _new_socket(socket.AF_UNIX)
             self._sockets.append(rank.socket)

@@ -32,6 +32,7 @@ _runs = itertools.count()
 class Node(NamedTuple):
     port: int
     gateway: str | None = None
+    host: str = "127.0.0.1"
 
 
 class Store(NamedTuple):

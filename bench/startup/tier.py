@@ -32,6 +32,10 @@ class Shape(NamedTuple):
     def ranks(self):
         return self.pods * RANKS_PER_POD
 
+    @property
+    def hosts(self):
+        return -(-self.pods // PODS_PER_HOST)
+
     def __str__(self):
         return f"{self.pods:,} pods, {self.shards} shards" + ("" if self.relayed else ", direct")
 
@@ -127,7 +131,7 @@ def _shards(shape):
 
 def _sidecar(shape, index, folder, shards, relays):
     return SidecarSettings(
-        listen=Address("127.0.0.2", 0),  # leaves the ports of 127.0.0.1 to the ranks
+        listen=Address(f"127.0.1.{1 + index % shape.hosts}", 0),
         shards=shards,
         links=LinkSettings(0, _PASSWORD, 300),
         metrics=None,
@@ -143,9 +147,9 @@ def on_rallypoint(shape, plan):
         pids, shards, relays = stack.enter_context(_shards(shape))
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
         pods = [_sidecar(shape, index, folder, shards, relays) for index in range(shape.pods)]
-        hosts = stack.enter_context(helpers(PodHost, -(-shape.pods // PODS_PER_HOST)))
-        nodes = [servers.Node(0, str(pod.hook_dir / SOCKET)) for pod in pods for _ in range(RANKS_PER_POD)]
-        ranks = stack.enter_context(crowd(nodes))
+        hosts = stack.enter_context(helpers(PodHost, shape.hosts))
+        nodes = [servers.Node(0, str(pod.hook_dir / SOCKET), pod.listen.host) for pod in pods]
+        ranks = stack.enter_context(crowd([node for node in nodes for _ in range(RANKS_PER_POD)]))
         ask_all(hosts, "warnings")  # they have started
         sidecars, spent = Meter(host.process.pid for host in hosts), []
 

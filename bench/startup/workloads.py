@@ -22,7 +22,7 @@ GLOO_BATCH = 128  # keys in one of Gloo's multi-gets
 
 
 class Connect(NamedTuple):
-    address: object  # a port on loopback, or the path of a Unix socket
+    address: object  # a host and a port, or the path of a Unix socket
 
 
 def expect(reply, wanted):
@@ -73,7 +73,7 @@ class Workload:
         return f"/run-{self.run}/{name}".encode()
 
     def connect(self, rank, node):
-        yield Connect(node.port)
+        yield Connect((node.host, node.port))
         expect((yield HANDSHAKE, 4), b"rank")
 
     def count(self, request):
