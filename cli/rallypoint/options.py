@@ -52,5 +52,16 @@ def metrics_options(function: F) -> F:
     return port(host(function))
 
 
+def cluster_options(function: F) -> F:
+    namespace = click.option(
+        "-n", "--namespace", help="The job's namespace. By default, that of the context."
+    )
+    context = click.option("--context", help="The kubeconfig context to use.")
+    kubeconfig = click.option(
+        "--kubeconfig", help="The kubeconfig file. By default, $KUBECONFIG or ~/.kube/config."
+    )
+    return namespace(context(kubeconfig(function)))
+
+
 def metrics_address(listen: Address, host: str | None, port: int | None) -> Address | None:
     return Address(host or listen.host, port) if port else None

@@ -7,10 +7,11 @@ from typing import Any
 from rallypoint_contracts.restarts import RESTARTS
 from rallypoint_contracts.roster import Roster
 from rallypoint_contracts.signals import Topic
+from rallypoint_contracts.stacks import STACKS
 from rallypoint_engines.interface import Engine
 from rallypoint_signals.root import TreeRoot
 
-TOPICS: tuple[Topic[Any, Any], ...] = (RESTARTS,)
+TOPICS: tuple[Topic[Any, Any], ...] = (RESTARTS, STACKS)
 # The judges' paths on the HTTP port, which asks for no password.
 DOCUMENTS: tuple[str, ...] = ()
 

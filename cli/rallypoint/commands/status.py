@@ -6,6 +6,7 @@ import click
 from rich.console import Console
 from rich.live import Live
 
+from rallypoint import options
 from rallypoint.status.source import DISTRIBUTED_JOB, NotFoundError, Source, Target, UnreachableError
 from rallypoint.status.view import ShownJob, one_line, overview
 from rallypoint_common.errors import SetupError
@@ -18,9 +19,7 @@ _UNWRAPPED = 4096
 
 @click.command("status")
 @click.argument("target", metavar="JOB", type=Target.parse)
-@click.option("-n", "--namespace", help="The job's namespace. By default, that of the context.")
-@click.option("--context", help="The kubeconfig context to use.")
-@click.option("--kubeconfig", help="The kubeconfig file. By default, $KUBECONFIG or ~/.kube/config.")
+@options.cluster_options
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="The format.")
 @click.option("-w", "--watch", is_flag=True, help="Follow the job until it ends. Exits with 1 if it fails.")
 def command(
@@ -31,7 +30,7 @@ def command(
     output: str,
     watch: bool,
 ) -> int:
-    """Show which ranks of a job are missing, and why.
+    """Show which ranks of a job are missing or hold it up, and why.
 
     JOB is a DistributedJob's name, or KIND/NAME for a workload whose pods are injected: job/NAME,
     statefulset/NAME, jobset/NAME and so on.

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self, TypeVar, cast
 from urllib.parse import quote
 
 from kubernetes.aio import client, config
@@ -18,8 +19,10 @@ from rallypoint_operator import names
 from rallypoint_operator.control.api import REQUEST_ERRORS, RESOURCES, Api, ApiError, NotKubernetes
 from rallypoint_operator.control.login import BAD_KUBECONFIG, Login, use_kubeconfig
 from rallypoint_operator.diagnosis.text import plain
+from rallypoint_operator.injection.placement import Owner
 from rallypoint_operator.injection.record import SELECTOR, recorded_owner, recorded_status
 
+T = TypeVar("T")
 DISTRIBUTED_JOB = names.KIND.lower()
 _SHORT_NAMES = {
     "djob": DISTRIBUTED_JOB,
@@ -61,18 +64,18 @@ class Source:
     """A context manager. One login serves all its reads, so a watch does not run a plug-in each second."""
 
     def __init__(self, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
-        self._namespace, self._host = namespace or "", ""
+        self.namespace, self._host = namespace or "", ""
 
         async def configure(settings: client.Configuration) -> None:
             default_namespace = await _configure(settings, kubeconfig, context)
-            self._namespace, self._host = namespace or default_namespace, settings.host
+            self.namespace, self._host = namespace or default_namespace, settings.host
 
-        self._login, self._stack, self._runner = Login(configure), AsyncExitStack(), asyncio.Runner()
-        self._api = Api(self._login, _TIMEOUT_SECONDS)
+        self.login, self._stack, self._runner = Login(configure), AsyncExitStack(), asyncio.Runner()
+        self.api = Api(self.login, _TIMEOUT_SECONDS)
 
     def __enter__(self) -> Self:
         try:
-            self._runner.run(self._stack.enter_async_context(self._login))
+            self._runner.run(self._stack.enter_async_context(self.login))
         except BaseException:
             self._runner.close()
             raise
@@ -85,8 +88,22 @@ class Source:
     def read(self, target: Target) -> list[ShownJob]:
         """The status of each gang of the target, with its kind, namespace and name."""
         reader = self._distributed_job if target.kind == DISTRIBUTED_JOB else self._injected
+        return [
+            {"kind": kind, "namespace": self.namespace, "name": name, **status}
+            for kind, name, status in self.run(reader(target), target)
+        ]
+
+    def gangs(self, target: Target) -> list[names.Gang]:
+        """A LeaderWorkerSet has one for each group."""
+        if target.kind == DISTRIBUTED_JOB:
+            uid = self.run(self._job(target), target)["metadata"]["uid"]
+            return [names.Gang(self.namespace, target.name, uid)]
+        return [owner.gang(self.namespace) for owner, _ in self.run(self._records(target), target)]
+
+    def run(self, requests: Coroutine[Any, Any, T], target: Target) -> T:
+        """Raises SetupError."""
         try:
-            found = self._runner.run(reader(target))
+            return self._runner.run(requests)
         except ApiError as error:
             raise self._refusal(target, error) from error
         except NotKubernetes as error:
@@ -97,38 +114,41 @@ class Source:
             ) from error
         except wire.Unreadable as error:
             raise SetupError(plain(str(error), 500)) from error
-        return [
-            {"kind": kind, "namespace": self._namespace, "name": name, **status}
-            for kind, name, status in found
-        ]
 
-    async def _distributed_job(self, target: Target) -> list[tuple[str, str, InjectedStatus]]:
-        path = RESOURCES[names.KIND].path(quote(self._namespace, safe=""), quote(target.name, safe=""))
-        job = await self._api.request("GET", path)
+    async def _job(self, target: Target) -> names.Json:
+        path = RESOURCES[names.KIND].path(quote(self.namespace, safe=""), quote(target.name, safe=""))
+        job = await self.api.request("GET", path)
         if job.get("kind") != names.KIND:
             raise self._not_kubernetes()
-        status = job.get("status") or {}
+        return job
+
+    async def _distributed_job(self, target: Target) -> list[tuple[str, str, InjectedStatus]]:
+        status = (await self._job(target)).get("status") or {}
         # Only checked: `-o json` also shows the fields of a later release.
         wire.convert(status, InjectedStatus, f"the status of {target.name}")
         return [(names.KIND, target.name, cast(InjectedStatus, status))]
 
     async def _injected(self, target: Target) -> list[tuple[str, str, InjectedStatus]]:
-        path = RESOURCES["ConfigMap"].path(quote(self._namespace, safe=""))
-        records = await self._api.request("GET", path, labelSelector=SELECTOR)
+        records = await self._records(target)
+        return [(owner.kind, owner.name, _shown_status(record, owner.group)) for owner, record in records]
+
+    async def _records(self, target: Target) -> list[tuple[Owner, names.Json]]:
+        path = RESOURCES["ConfigMap"].path(quote(self.namespace, safe=""))
+        records = await self.api.request("GET", path, labelSelector=SELECTOR)
         if records.get("kind") != "ConfigMapList":
             raise self._not_kubernetes()
         found = [
-            (owner.kind, owner.name, _shown_status(record, owner.group))
+            (owner, record)
             for record in records["items"]
             if (owner := recorded_owner(record)) and Target(owner.kind.lower(), owner.name) == target
         ]
         if not found:
             raise NotFoundError(
-                f"no status for {plain(target.kind)}/{plain(target.name)} in namespace {self._namespace}: "
+                f"no status for {plain(target.kind)}/{plain(target.name)} in namespace {self.namespace}: "
                 'it must exist and have pods with the label rallypoint.dev/inject: "true". '
                 "If it has no pods, look for FailedCreate Events"
             )
-        return sorted(found, key=lambda gang: gang[2].get("group", 0))
+        return sorted(found, key=lambda gang: gang[0].group or 0)
 
     def _not_kubernetes(self) -> SetupError:
         return SetupError(f"{self._host} does not answer as a Kubernetes API server")
@@ -140,7 +160,7 @@ class Source:
             return SetupError("this cluster does not know DistributedJobs: is Rallypoint installed?")
         if error.code == 404:
             return NotFoundError(
-                f"no DistributedJob {plain(target.name)} in namespace {self._namespace} "
+                f"no DistributedJob {plain(target.name)} in namespace {self.namespace} "
                 "(for another kind of job, use KIND/NAME)"
             )
         passing = error.code == 429 or error.code >= 500

@@ -40,6 +40,7 @@ class DirectChannels:
     """It does not greet the shard, so it leaves no trace there."""
 
     def __init__(self, address: Address, password: str | None) -> None:
+        self.first_connected = asyncio.Event()
         self._address, self._password = address, password
         self._connection: RespConnection | None = None
         self._listeners: dict[bytes, Hear] = {}
@@ -61,6 +62,7 @@ class DirectChannels:
         try:
             connection.subscribe(DIRECT_CHANNEL, *self._listeners)
             self._connection = connection
+            self.first_connected.set()
             await connection.wait_closed()
         finally:
             self._connection = None
