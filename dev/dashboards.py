@@ -117,6 +117,20 @@ def fleet() -> str:
                 {"{{cause}}": f"round(sum by (cause) (increase({job('restarts_total')}[1h])))"},
             ),
         ],
+        "Progress": [
+            bars(
+                "Stalled jobs",
+                f"topk(10, max {BY_JOB} ({job('seconds_since_progress')} and {job('stalled')} == 1))",
+                JOB_NAME,
+                "s",
+            ),
+            bars(
+                "Time lost to slow ranks",
+                f"topk(10, max {BY_JOB} ({job('straggler_wait_ratio')}) > 0)",
+                JOB_NAME,
+                "percentunit",
+            ),
+        ],
         "Stores": [
             graph("Shard connections", {JOB_NAME: f"topk(10, sum {BY_JOB} ({shard('open_connections')}))"}),
             graph("Shard memory", {JOB_NAME: f"topk(10, sum {BY_JOB} ({shard('memory_bytes')}))"}, "bytes"),
@@ -153,6 +167,15 @@ def one_job() -> str:
             graph("Ranks", {"{{state}}": f"max by (state) ({of('job_ranks')})"}),
             graph("Missing ranks by cause", {"{{cause}}": f"max by (cause) ({of('job_missing_ranks')})"}),
             bars("Time to each stage", f"sort(max by (stage) ({of('job_stage_seconds')}))", "{{stage}}", "s"),
+        ],
+        "Progress": [
+            number("Stalled", f"max({of('job_stalled')})", alarm=True).span(12),
+            number("Slow ranks", f"max({of('job_stragglers')})", alarm=True).span(12),
+            graph("Time since progress", {"job": f"max({of('job_seconds_since_progress')})"}, "s"),
+            graph("Collectives", {"for each rank": f"max({of('job_collective_rate')})"}, "ops"),
+            graph(
+                "Time lost to a slow rank", {"job": f"max({of('job_straggler_wait_ratio')})"}, "percentunit"
+            ),
         ],
         "Store": [
             number("Shards up", f"sum({of('shard_up')})"),

@@ -5679,10 +5679,31 @@ spec:
               launchTime: {type: string, description: When the current attempt's Jobs were created., format: date-time}
               phaseTime: {type: string, description: When the phase last changed., format: date-time}
               completionTime: {type: string, description: When the job succeeded or failed., format: date-time}
+              stall:
+                type: object
+                description: Whom the ranks wait for, while a running job makes no progress.
+                properties:
+                  kind: {type: string, description: 'How the ranks wait, in one word.'}
+                  since: {type: string, description: When a rank last issued a collective., format: date-time}
+                  seconds: {type: integer, description: 'How long that was ago, when this was last brought up to date.'}
+                  rank: {type: integer, description: 'The rank that the others wait for, if one is singled out.'}
+                  pod: {type: string, description: The pod's name.}
+                  node: {type: string, description: The Kubernetes node that it runs on.}
+                  at: {type: string, description: The file and line that this rank is at.}
+                  message: {type: string, description: The same in a sentence.}
+              straggler:
+                type: object
+                description: A rank that is steadily slower than the others.
+                properties:
+                  rank: {type: integer, description: The slow rank.}
+                  pod: {type: string, description: The pod's name.}
+                  node: {type: string, description: The Kubernetes node that it runs on.}
+                  waitPercent: {type: integer, description: How much of their time the others spend waiting for it.}
+                  message: {type: string, description: The same in a sentence.}
               conditions:
                 type: array
                 description: StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, StartBlocked,
-                  Stopping, RendezvousComplete, Complete, Failed and Suspended.
+                  Stopping, RendezvousComplete, Progressing, Complete, Failed and Suspended.
                 items:
                   type: object
                   required: [type, status]

@@ -12,6 +12,7 @@ from rallypoint_contracts.openapi import Keywords
 STAGES = ("StoreReady", "Scheduled", "Started", "Joined", "Complete")
 ATTEMPTS_KEPT = 5
 HISTORY_KEPT = 10
+PROGRESSING = "Progressing"
 
 
 class Phase(StrEnum):
@@ -126,6 +127,25 @@ class FirstFailure(TypedDict, total=False):
     message: Required[_Sentence]
 
 
+class StallSummary(TypedDict, total=False):
+    kind: Required[Annotated[str, _is("How the ranks wait, in one word.")]]
+    since: Required[Annotated[str, _time("When a rank last issued a collective.")]]
+    seconds: Required[Annotated[int, _is("How long that was ago, when this was last brought up to date.")]]
+    rank: Annotated[int, _is("The rank that the others wait for, if one is singled out.")]
+    pod: _Pod
+    node: _Node
+    at: Annotated[str, _is("The file and line that this rank is at.")]
+    message: Required[_Sentence]
+
+
+class StragglerSummary(TypedDict, total=False):
+    rank: Required[Annotated[int, _is("The slow rank.")]]
+    pod: _Pod
+    node: _Node
+    waitPercent: Required[Annotated[int, _is("How much of their time the others spend waiting for it.")]]
+    message: Required[_Sentence]
+
+
 class Latecomer(TypedDict):
     pod: _Pod
     seconds: _Seconds
@@ -211,11 +231,13 @@ class LifecycleStatus(TypedDict, total=False):
     launchTime: Annotated[str, _time("When the current attempt's Jobs were created.")]
     phaseTime: Annotated[str, _time("When the phase last changed.")]
     completionTime: Annotated[str, _time("When the job succeeded or failed.")]
+    stall: Annotated[StallSummary, _is("Whom the ranks wait for, while a running job makes no progress.")]
+    straggler: Annotated[StragglerSummary, _is("A rank that is steadily slower than the others.")]
     conditions: Annotated[
         list[Annotated[StatusCondition, Keywords(required=["type", "status"])]],
         _is(
             "StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, "
-            "StartBlocked, Stopping, RendezvousComplete, Complete, Failed and Suspended.",
+            "StartBlocked, Stopping, RendezvousComplete, Progressing, Complete, Failed and Suspended.",
             **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
         ),
     ]

@@ -3,7 +3,6 @@
 The recordings in released/ were made from it, so a change here must leave what it returns as it is.
 """
 
-from dataclasses import asdict
 from datetime import UTC, datetime
 
 from rallypoint_operator.diagnosis import Observation, diagnose, pod_record
@@ -52,7 +51,7 @@ class Scene:
         fields = ("status", "complete", "running", "verdict", "failure")
         return {name: getattr(found, name) for name in fields} | {
             "hook": [found.hook.holds, found.hook.reason, found.hook.message],
-            "events": [asdict(event) for event in found.events],
+            "events": [_as_posted(event) for event in found.events],
         }
 
     def distributed_job(self):
@@ -117,5 +116,9 @@ def outcome(plan, stored):
         "store": plan.store,
         "launch": plan.launch,
         "delete": [child.name for child in plan.delete],
-        "events": [asdict(event) for event in plan.events],
+        "events": [_as_posted(event) for event in plan.events],
     }
+
+
+def _as_posted(event):
+    return {"type": event.type, "reason": event.reason, "message": event.message}

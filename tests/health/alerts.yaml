@@ -104,3 +104,34 @@ tests:
               summary: ml/sick has restarted 3 times in 30 minutes.
               runbook: docs/troubleshooting.md#rallypointrestartloop
       - {alertname: RallypointRestartLoop, eval_time: 60m}
+  - interval: 1m
+    input_series:
+      - {series: 'rallypoint_job_seconds_since_progress{namespace="ml", rallypoint_dev_job="sick"}', values: 0+60x12}
+      - {series: 'rallypoint_job_stalled{namespace="ml", rallypoint_dev_job="sick"}', values: 0 1x11}
+      - {series: 'rallypoint_job_seconds_since_progress{namespace="ml", rallypoint_dev_job="saving"}', values: 0+60x5 0+60x6}
+      - {series: 'rallypoint_job_stalled{namespace="ml", rallypoint_dev_job="saving"}', values: 0 1x4 0 1x5}
+      - {series: 'rallypoint_job_seconds_since_progress{namespace="ml", rallypoint_dev_job="nobody-waits"}', values: 0+60x12}
+      - {series: 'rallypoint_job_stalled{namespace="ml", rallypoint_dev_job="nobody-waits"}', values: 0x12}
+    alert_rule_test:
+      - {alertname: RallypointJobStalled, eval_time: 9m}
+      - alertname: RallypointJobStalled
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {namespace: ml, rallypoint_dev_job: sick, severity: warning}
+            exp_annotations:
+              summary: ml/sick has made no progress for 12m 0s.
+              runbook: docs/troubleshooting.md#rallypointjobstalled
+  - interval: 1m
+    input_series:
+      - {series: 'rallypoint_job_straggler_wait_ratio{namespace="ml", rallypoint_dev_job="sick"}', values: 0.25x20}
+      - {series: 'rallypoint_job_straggler_wait_ratio{namespace="ml", rallypoint_dev_job="passing"}', values: 0.25x10 0x9}
+      - {series: 'rallypoint_job_straggler_wait_ratio{namespace="ml", rallypoint_dev_job="even"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: RallypointStraggler, eval_time: 14m}
+      - alertname: RallypointStraggler
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {namespace: ml, rallypoint_dev_job: sick, severity: info}
+            exp_annotations:
+              summary: The ranks of ml/sick spend 25% of their time waiting for a slow one.
+              runbook: docs/troubleshooting.md#rallypointstraggler

@@ -59,3 +59,19 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.rallypoint_dev_job }} has restarted {{ $value }} times in 30 minutes."
           runbook: docs/troubleshooting.md#rallypointrestartloop
+      - alert: RallypointJobStalled
+        # A checkpoint or an evaluation on one rank is a stall too, so a short one is no cause for alarm.
+        expr: |
+          max by (namespace, rallypoint_dev_job) (rallypoint_job_seconds_since_progress) > 600
+          and max by (namespace, rallypoint_dev_job) (rallypoint_job_stalled) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.rallypoint_dev_job }} has made no progress for {{ $value | humanizeDuration }}."
+          runbook: docs/troubleshooting.md#rallypointjobstalled
+      - alert: RallypointStraggler
+        expr: max by (namespace, rallypoint_dev_job) (rallypoint_job_straggler_wait_ratio) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "The ranks of {{ $labels.namespace }}/{{ $labels.rallypoint_dev_job }} spend {{ $value | humanizePercentage }} of their time waiting for a slow one."
+          runbook: docs/troubleshooting.md#rallypointstraggler

@@ -82,6 +82,7 @@ def _summary(job: ShownJob) -> Iterator[tuple[str, object]]:
     if progress := _progress(job):
         yield "Ranks", progress
     yield "Message", job.get("message", _NO_STATUS)
+    yield from _verdicts(job)
     if failure := job.get("firstFailure"):
         when = f"attempt {failure['attempt']}, {failure['time']}"
         repeated = failure["message"] in job.get("message", "")
@@ -90,6 +91,16 @@ def _summary(job: ShownJob) -> Iterator[tuple[str, object]]:
     for condition in job.get("conditions", ()):
         if condition["type"] in _SHOULD_HOLD and condition["status"] == "False" and phase not in _STORELESS:
             yield condition["type"], f"False: {condition.get('message') or condition.get('reason')}"
+
+
+def _verdicts(job: ShownJob) -> Iterator[tuple[str, Text]]:
+    message = job.get("message", "")
+    if stall := job.get("stall"):
+        words = "" if stall["message"] in message else f": {stall['message']}"
+        yield "Stalled", _text(f"since {stall['since']}{words}", "yellow")
+    if slow := job.get("straggler"):
+        brief = f"rank {slow['rank']}, which costs the others {slow['waitPercent']}% of their time"
+        yield "Slow", _text(brief if slow["message"] in message else slow["message"], "yellow")
 
 
 def _stages(job: ShownJob) -> Iterator[Sequence[object]]:

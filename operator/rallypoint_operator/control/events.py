@@ -39,7 +39,7 @@ class Events:
     def add(self, gang: Gang, attempt: int, event: Event) -> None:
         """On the gang's owner. The name follows from the news, so not even a new operator repeats it."""
         owner = {key: (gang.owner or {}).get(key) for key in ("apiVersion", "kind", "name", "uid")}
-        news = f"{gang.id}/{owner['uid']}/{attempt}/{event.reason}"
+        news = f"{gang.id}/{owner['uid']}/{attempt}/{event.reason}{event.about}"
         name = f"{gang.name}.{names.digest(news)[:16]}"
         if name in self._known:
             return

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rallypoint_contracts.status import STOPPED, JobStatus, RestartCause
+from rallypoint_contracts.stalls import ProgressReport
+from rallypoint_contracts.status import STOPPED, JobStatus, Phase, RestartCause
 from rallypoint_operator.diagnosis.text import epoch
 
 # The names that Prometheus gives to a pod's namespace and to its label rallypoint.dev/job, so that one
@@ -21,16 +22,23 @@ _GAUGES = {
     "findings": ("Pods in which the hook found trouble.", "kind"),
     "long_waits": ("Keys that ranks have long been waiting for, counted up to 5.",),
     "store_ready": ("Whether every shard of an unfinished job is ready.",),
+    "seconds_since_progress": ("Time since any rank last issued a collective.",),
+    "collective_rate": ("Collectives, sends and receives that the average rank issues in a second.",),
+    "stalled": ("Whether some ranks wait and none moves.",),
+    "stragglers": ("Ranks that are reported as slow.",),
+    "straggler_wait_ratio": ("The share of their time that the others spend waiting for a slow rank.",),
 }
 
 
 class JobMetrics(Collector):
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
-        self._jobs: dict[tuple[str, str], JobStatus] = {}
+        self._jobs: dict[tuple[str, str], tuple[JobStatus, ProgressReport | None]] = {}
 
-    def record(self, namespace: str, name: str, status: JobStatus) -> None:
-        self._jobs[namespace, name] = status
+    def record(
+        self, namespace: str, name: str, status: JobStatus, progress: ProgressReport | None = None
+    ) -> None:
+        self._jobs[namespace, name] = status, progress
 
     def forget(self, namespace: str, name: str) -> None:
         self._jobs.pop((namespace, name), None)
@@ -46,9 +54,9 @@ class JobMetrics(Collector):
         restarts = CounterMetricFamily(
             "rallypoint_job_restarts", "Restarts of the whole gang.", labels=[*JOB_LABELS, "cause"]
         )
-        for identity, status in list(self._jobs.items()):
+        for identity, (status, progress) in list(self._jobs.items()):
             try:
-                samples = list(_samples(status, self._clock()))
+                samples = [*_samples(status, self._clock()), *_progress_samples(status, progress)]
             except (
                 KeyError
             ):  # the CRD requires no field, and one edited status must not cost every job its series
@@ -81,3 +89,16 @@ def _samples(status: JobStatus, now: float) -> Iterator[tuple[str, list[str], fl
     for condition in status.get("conditions", ()):
         if condition["type"] == "StoreReady":
             yield "store_ready", [], condition["status"] == "True"
+
+
+def _progress_samples(
+    status: JobStatus, progress: ProgressReport | None
+) -> Iterator[tuple[str, list[str], float]]:
+    """The figures come from the last report, since the status is not written as often as they change."""
+    if status["phase"] != Phase.RUNNING or progress is None or progress.seconds_since_progress is None:
+        return
+    yield "seconds_since_progress", [], progress.seconds_since_progress
+    yield "collective_rate", [], progress.collective_rate
+    yield "stalled", [], "stall" in status
+    yield "stragglers", [], progress.straggler is not None
+    yield "straggler_wait_ratio", [], progress.straggler.others_wait if progress.straggler else 0

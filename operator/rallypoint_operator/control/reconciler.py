@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from rallypoint_contracts.stalls import ProgressReport
 from rallypoint_contracts.status import JobStatus
 from rallypoint_operator.control import stores
 from rallypoint_operator.control.cluster import ChildRejected, Cluster
@@ -83,6 +84,10 @@ class Reconciler:
         self._written_at = -math.inf
         # The watches may not have listed its children yet.
         self._resync_at = -math.inf if policy.needs_lists() else time.monotonic() + RESYNC_SECONDS
+
+    @property
+    def progress(self) -> ProgressReport | None:
+        return self._reader.progress
 
     async def reconcile(self) -> float | None:
         """One pass. Returns the longest wait before the next, or None when the gang is gone."""
@@ -205,7 +210,7 @@ class Gangs(Generic[P]):
             if delay is None:
                 self._forget(gang)
             elif status := policy.status:
-                self._metrics.record(gang.namespace, gang.name, status)
+                self._metrics.record(gang.namespace, gang.name, status, reconciler.progress)
             return delay
 
         self._cluster.loops.start(gang.key, f"{gang.namespace}/{gang.name}", one_pass)

@@ -1,4 +1,4 @@
-"""Asks each running shard of one gang how it is, and shard 0 for the roster."""
+"""Asks each running shard of one gang how it is, and shard 0 for the roster and the ranks' progress."""
 
 import asyncio
 import logging
@@ -10,9 +10,10 @@ from typing import TypeVar
 import aiohttp
 
 from rallypoint_common.address import Address
-from rallypoint_contracts import wire
+from rallypoint_contracts import stalls, wire
 from rallypoint_contracts.roster import Roster
 from rallypoint_contracts.shard_status import ShardStatus
+from rallypoint_contracts.stalls import ProgressReport
 from rallypoint_operator import names
 from rallypoint_operator.control.cluster import Cluster
 from rallypoint_operator.diagnosis.text import plain
@@ -41,6 +42,8 @@ class StoreReader:
         self._cluster = cluster
         self._roster: Roster | None = None
         self._roster_expires = 0.0
+        self.progress: ProgressReport | None = None
+        self._progress_expires = 0.0
         self._scrapes: dict[str, _Scrape] = {}
         self._generation: int | None = None
         self._renewed_at: float | None = None
@@ -76,7 +79,19 @@ class StoreReader:
         if first in reports.emptied:
             self._roster = None
         self._follow_generation(reports)
-        return replace(reports, roster=self._roster, renewed_at=self._renewed_at)
+        reports = replace(reports, roster=self._roster, renewed_at=self._renewed_at)
+        # After the roster, so that it is of no earlier generation than that.
+        is_new = await self._read_progress(gang, shards.get(first))
+        return replace(reports, progress=self.progress, progress_is_old=not is_new)
+
+    async def _read_progress(self, gang: Gang, shard: Pod | None) -> bool:
+        joined = self._roster and self._roster["first_arrival_at"]
+        if shard and joined and (report := await self._document(gang, shard, stalls.PATH, ProgressReport)):
+            self.progress, self._progress_expires = report, time.monotonic() + ROSTER_GRACE_SECONDS
+            return True
+        if not joined or time.monotonic() > self._progress_expires:
+            self.progress = None
+        return False
 
     def _follow_generation(self, reports: StoreReports) -> None:
         served = [status["attempt"] for status in reports.statuses.values() if status["attempt"] is not None]

@@ -28,6 +28,8 @@ class Event:
     type: Literal["Normal", "Warning"]
     reason: str
     message: str
+    about: str = ""
+    """Tells apart the Events of one reason and attempt."""
 
 
 def _preflight(case: Case, status: DiagnosedStatus) -> Iterator[Event]:

@@ -8,6 +8,7 @@ from rallypoint_operator.gang.conditions import Condition, is_true
 from rallypoint_operator.gang.losses import loss_conditions, loss_events, loss_in, losses_forgotten
 from rallypoint_operator.gang.observed import Observed
 from rallypoint_operator.gang.shard_troubles import crash_events
+from rallypoint_operator.gang.stalls import with_stall_failure, with_verdict
 from rallypoint_operator.gang.statuses import S, changed, status_in
 from rallypoint_operator.gang.store_state import StoreReports, store_tuned
 from rallypoint_operator.spec.model import Store
@@ -36,11 +37,13 @@ class Snapshot:
     now: float
     rejected: bool = False
     """Whether the workers' pods are refused, and that is for this operator to mend."""
+    stall_timeout: float | None = None
 
 
 def followed(before: S, snapshot: Snapshot) -> tuple[S, Diagnosis]:
     """The next status. The diagnosis has all of its Events, those on the store too."""
     observed, reports, began = snapshot.observed, snapshot.reports, snapshot.seen.began or 0
+    before = with_stall_failure(before, snapshot.seen, reports, snapshot.stall_timeout, snapshot.now)
     diagnosis = _still_running(before, snapshot.seen, diagnose(snapshot.seen, before, snapshot.now))
     conditions = [
         snapshot.ready,
@@ -50,7 +53,8 @@ def followed(before: S, snapshot: Snapshot) -> tuple[S, Diagnosis]:
     ]
     status = changed(before, *STATUS_SCHEMA, **diagnosis.status)
     status = status_in(status, snapshot.now, *_phase(snapshot, diagnosis), conditions)
-    events = [*diagnosis.events, *crash_events(observed.shards, began), *loss_events(status)]
+    status, verdicts = with_verdict(status, snapshot.seen, reports.progress, snapshot.now)
+    events = [*diagnosis.events, *verdicts, *crash_events(observed.shards, began), *loss_events(status)]
     return _with_warnings(status, snapshot), replace(diagnosis, events=events)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar, Unpack, cast
 
 from rallypoint_contracts import wire
-from rallypoint_contracts.status import InjectedStatus, JobStatus, Phase
+from rallypoint_contracts.status import PROGRESSING, InjectedStatus, JobStatus, Phase
 from rallypoint_operator.diagnosis.text import epoch, timestamp
 from rallypoint_operator.gang.conditions import Condition, merged
 
@@ -31,7 +31,19 @@ def status_in(
     fields["conditions"] = merged(known.get("conditions", []), conditions, now)
     if phase != before.get("phase") or "phaseTime" not in before:
         fields["phaseTime"] = timestamp(now)
-    return changed(before, **fields)
+    status = changed(before, **fields)
+    return status if phase is Phase.RUNNING else _without_verdict(status, phase)
+
+
+def _without_verdict(status: S, phase: Phase) -> S:
+    """Only a job that runs can stall. One that has failed still shows whether it had."""
+    known: JobStatus = status
+    conditions = [
+        one
+        for one in known["conditions"]
+        if one["type"] != PROGRESSING or (phase is Phase.FAILED and one["status"] == "False")
+    ]
+    return changed(status, "stall", "straggler", conditions=conditions)
 
 
 def decode_status(text: str, what: str) -> InjectedStatus:

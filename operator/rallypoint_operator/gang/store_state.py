@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from rallypoint_contracts.roster import Roster
 from rallypoint_contracts.shard_status import ShardStatus
+from rallypoint_contracts.stalls import ProgressReport
 from rallypoint_operator.children.store import UNSAFE_SYSCTLS
 from rallypoint_operator.gang.conditions import Condition
 from rallypoint_operator.gang.observed import Observed, Pod
@@ -23,6 +24,9 @@ class StoreReports:
     """What /readyz says on each shard that is not ready."""
     renewed_at: float | None = None
     """When the generation was seen to rise. An injected gang's sidecars raise it only after a loss."""
+    progress: ProgressReport | None = None
+    progress_is_old: bool = False
+    """Shard 0 has not answered just now, so the report may be shown but not acted on."""
 
     def of_attempt(self, attempt: int) -> "StoreReports":
         """For a gang whose attempts are the store's generations. A shard keeps its backlog through them."""
@@ -31,7 +35,8 @@ class StoreReports:
             for name, status in self.statuses.items()
         }
         roster = self.roster if self.roster and self.roster["attempt"] == attempt else None
-        return replace(self, statuses=statuses, roster=roster, renewed_at=None)
+        progress = self.progress if roster else None
+        return replace(self, statuses=statuses, roster=roster, renewed_at=None, progress=progress)
 
     @property
     def needed(self) -> list[str]:

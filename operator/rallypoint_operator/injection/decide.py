@@ -1,6 +1,7 @@
 """The next status of an injected gang, and what to do with its store.
 
-The pods belong to another controller. So this only follows their attempts, and never ends one.
+The pods belong to another controller. So this only follows their attempts, and ends only one whose stall
+has lasted longer than its pods allow.
 """
 
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from rallypoint_operator.gang.progress import Snapshot, followed, unstarted
 from rallypoint_operator.gang.statuses import changed, status_in
 from rallypoint_operator.gang.store_state import store_ready
 from rallypoint_operator.injection.scene import Scene, store_in_use
+from rallypoint_operator.injection.stall_timeout import stall_timeout, stops_for_a_stall
 from rallypoint_operator.names import INJECT_LABEL
 
 # How long a store outlasts the last pod of a workload that has not stopped, and so may make more.
@@ -44,7 +46,7 @@ def decide(scene: Scene) -> Plan:
     if rejection := scene.rejection:
         events.append(Event("Warning", rejection.reason, rejection.message))
     plan_store = _store_in_use if store_in_use(scene.observed) else _store_idle
-    return replace(plan_store(scene, status, stopped), events=events)
+    return replace(plan_store(scene, status, stopped), events=events, patch=stops_for_a_stall(scene))
 
 
 def _store_in_use(scene: Scene, status: InjectedStatus, stopped: Phase | None) -> Plan:
@@ -118,7 +120,7 @@ def _restart_cause(status: InjectedStatus) -> RestartCause:
     failure, intact = _failure(status), find(status, STORE_INTACT)
     if failure is None or failure["reason"] == Cause.DISRUPTED:
         return RestartCause.POD_LOST
-    if failure["reason"] in (RestartCause.STORE_LOST, RestartCause.DISRUPTION):
+    if failure["reason"] in (RestartCause.STORE_LOST, RestartCause.DISRUPTION, RestartCause.STALLED):
         return RestartCause(failure["reason"])
     if intact is None:
         return RestartCause.WORKER_FAILED
@@ -162,7 +164,7 @@ def _diagnosed(scene: Scene, status: InjectedStatus) -> tuple[InjectedStatus, li
         return status_in(status, scene.now, Phase.PENDING, "NoPods", [ready], message=_NO_PODS), []
     options = scene.asking[0].store if scene.asking else None
     snapshot = Snapshot(observation, scene.observed, scene.reports, ready, options, scene.now)
-    status, diagnosis = followed(status, snapshot)
+    status, diagnosis = followed(status, replace(snapshot, stall_timeout=stall_timeout(scene)))
     status, events = _sparing_victims_of_a_loss(status, list(diagnosis.events))
     if ready.reason in _WARNINGS:
         events = [event for event in events if event.reason != ready.reason]

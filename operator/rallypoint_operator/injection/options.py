@@ -42,11 +42,12 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     f"{_PREFIX}rpc-transports": ("rpc.transports", _words, "a list"),
     f"{_PREFIX}rpc-channels": ("rpc.channels", _words, "a list"),
     f"{_PREFIX}rpc-max-concurrent-dials": ("rpc.maxConcurrentDials", int, "a whole number"),
+    f"{_PREFIX}stall-timeout-seconds": ("stallTimeoutSeconds", int, "a whole number"),
 }
 
 
 def pod_options(pod: Json) -> JobSpec:
-    """Only `store`, `sidecar` and `rpc` have a meaning. Raises Refusal."""
+    """Only `store`, `sidecar`, `rpc` and `stallTimeoutSeconds` have a meaning. Raises Refusal."""
     annotations = pod["metadata"].get("annotations", {})
     known = [*_FIELDS, _CONTAINERS]
     for key, text in annotations.items():

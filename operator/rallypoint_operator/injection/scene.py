@@ -30,6 +30,7 @@ class Member:
     host_network: bool = False
     priority_class: str | None = None
     cautions: tuple[Caution, ...] = ()
+    stall_timeout: int | None = None
 
     @classmethod
     def of(cls, pod: Json) -> "Member":
@@ -44,6 +45,7 @@ class Member:
             spec.get("hostNetwork", False),
             spec.get("priorityClassName"),
             tuple(pod_cautions(pod, workers)),
+            asked.stall_timeout_seconds,
         )
 
 

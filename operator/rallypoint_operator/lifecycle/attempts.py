@@ -14,6 +14,8 @@ from rallypoint_operator.lifecycle import endings, ledger, shortages, start_dead
 from rallypoint_operator.lifecycle.causes import AttemptEnd, attempt_end
 from rallypoint_operator.lifecycle.facts import Facts
 
+IN_PLACE_HEAD_START = 30
+
 
 def succeeded(facts: Facts) -> bool:
     complete = sum(job.complete for job in facts.jobs) == len(facts.job.spec.all_roles)
@@ -73,9 +75,17 @@ def _snapshot(facts: Facts, ready: Condition, pod_problem: str | None) -> Snapsh
         rendezvous_timeout=spec.rendezvous_timeout_seconds,
         uses_hook=spec.connect == "Hook",
     )
-    return Snapshot(
+    snapshot = Snapshot(
         observation, facts.observed, facts.reports, ready, spec.store, facts.now, bool(pod_problem)
     )
+    return replace(snapshot, stall_timeout=_stall_timeout(facts))
+
+
+def _stall_timeout(facts: Facts) -> int | None:
+    """A restart in place comes from shard 0, and the operator steps in only if it does not."""
+    spec = facts.job.spec
+    timeout = spec.stall_timeout_seconds
+    return timeout + IN_PLACE_HEAD_START if timeout and spec.restart_strategy == "InPlace" else timeout
 
 
 def _carry_on(facts: Facts) -> Plan:

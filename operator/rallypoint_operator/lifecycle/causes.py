@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from rallypoint_contracts.stalls import STALLED
 from rallypoint_contracts.status import Cause, FirstFailure, RestartCause
 from rallypoint_operator.diagnosis import Diagnosis
 from rallypoint_operator.diagnosis.failures import LOST_PEER
@@ -125,6 +126,13 @@ def _ranks_cannot_meet(signs: _Signs) -> AttemptEnd | None:
     return AttemptEnd(RestartCause.RENDEZVOUS_FAILED, verdict["message"]) if verdict else None
 
 
+def _stalled(signs: _Signs) -> AttemptEnd | None:
+    first = signs.first
+    return (
+        AttemptEnd(RestartCause.STALLED, first["message"]) if first and first["reason"] == STALLED else None
+    )
+
+
 def _job_deleted(signs: _Signs) -> AttemptEnd | None:
     return AttemptEnd(RestartCause.POD_LOST, "the workers' Job was deleted") if signs.job_deleted else None
 
@@ -156,6 +164,7 @@ _RULES: tuple[Callable[[_Signs], AttemptEnd | None], ...] = (
     _store_lost,
     _evicted_shard_is_away,
     _ranks_cannot_meet,
+    _stalled,
     _job_deleted,
     _worker_failed,
     _pod_deleted,
