@@ -5774,7 +5774,11 @@ spec:
                   rank: {type: integer, description: 'The rank at fault, if known.'}
                   pod: {type: string, description: The pod's name.}
                   node: {type: string, description: The Kubernetes node that it runs on.}
-                  exitCode: {type: integer, description: The exit code of its container.}
+                  exitCode: {type: integer, description: 'The rank''s own exit code, or else its container''s. Signal N is
+                      128 + N.'}
+                  exception: {type: string, description: The type of the exception that ended it.}
+                  detail: {type: string, description: The first line of that exception.}
+                  location: {type: string, description: 'Where in the program that was, as file.py:line.'}
                   message: {type: string, description: The same in a sentence.}
               timeline:
                 type: array

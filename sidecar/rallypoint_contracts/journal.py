@@ -16,6 +16,7 @@ from msgspec import DecodeError, Struct
 from msgspec.json import Decoder
 
 from rallypoint_contracts import wire
+from rallypoint_contracts.endings import ProcessEnd
 
 EVENTS = "events"
 REGISTRAR = "registrar"  # the sender of its own events
@@ -127,6 +128,12 @@ class Ended(_Listed, frozen=True, tag="ended"):
     tickets: list[int]
 
 
+class Parted(_Listed, frozen=True, tag="parted"):
+    """What is known so far of how these end. No verdict depends on it."""
+
+    endings: list[ProcessEnd]
+
+
 class Used(_Listed, frozen=True, tag="used"):
     """A rank of this sidecar has used the space."""
 
@@ -212,6 +219,7 @@ JournalEvent: TypeAlias = (
     | Attaching
     | Released
     | Ended
+    | Parted
     | Used
     | Expired
     | Fact

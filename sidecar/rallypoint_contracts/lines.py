@@ -69,9 +69,30 @@ class WithdrawLine(_Said, tag="withdraw"):
 class HelloLine(_Said, tag="hello"):
     """Opens the connection that stays open for as long as the process lives."""
 
+    nccl: bool = False  # said again with this, once it has joined a group that may use NCCL
+
 
 class ExitLine(_Said, tag="exit"):
-    detail: str = ""  # the uncaught exception, if any
+    """The stages: "leaving" destroys its group, "exiting" calls sys.exit, and "ending" is past return."""
+
+    detail: str = ""  # the exception, if any, in one line
+    stage: str = "ending"
+    at: float = 0
+    code: int | None = None
+    exception: str = ""
+    place: str = ""
+    errors: list[str] = []  # the exception and those that led to it, in more than one line
+    traceback: list[str] = []
+
+
+class ReapedLine(_Said, tag="reaped", kw_only=True):
+    """A launcher's child has ended. With no code, the launcher is about to stop it."""
+
+    child: int
+    rank: int | None = None
+    code: int | None = None
+    oom: bool = False
+    at: float = 0
 
 
 class FactLine(_Said, tag="fact", kw_only=True):
@@ -96,9 +117,8 @@ class ErrorReply(Struct):
     error: str
 
 
-Line: TypeAlias = (
-    JoinLine | AttachLine | ExpiredLine | WithdrawLine | HelloLine | ExitLine | FactLine | LogLine
-)
+LifeLine: TypeAlias = HelloLine | ExitLine | ReapedLine
+Line: TypeAlias = JoinLine | AttachLine | ExpiredLine | WithdrawLine | LifeLine | FactLine | LogLine
 Reply: TypeAlias = PortReply | ErrorReply
 _KINDS: dict[str, type[Line]] = {kind.__struct_config__.tag: kind for kind in get_args(Line)}
 

@@ -6,6 +6,8 @@ clock of the node that saw the event. Any text may come from a user's program: s
 
 from typing import Literal, NotRequired, TypedDict
 
+from rallypoint_contracts.endings import ProcessEnd
+
 MAX_BYTES = 4 << 20
 MAX_ITEMS = 8
 LONG_WAIT_SECONDS = 5.0
@@ -160,4 +162,5 @@ class Roster(TypedDict):
     errors: list[MembershipError]  # the first of each kind since the last seal, oldest first
     findings: list[Finding]
     deaths: list[Death]  # since the last seal, earliest first; MAX_ITEMS for each `how`
+    endings: NotRequired[list[ProcessEnd]]  # the same, sooner and with more detail; MAX_ITEMS of each sort
     waits: list[LongWait]  # oldest first

@@ -123,7 +123,10 @@ class FirstFailure(TypedDict, total=False):
     rank: Annotated[int, _is("The rank at fault, if known.")]
     pod: _Pod
     node: _Node
-    exitCode: Annotated[int, _is("The exit code of its container.")]
+    exitCode: Annotated[int, _is("The rank's own exit code, or else its container's. Signal N is 128 + N.")]
+    exception: Annotated[str, _is("The type of the exception that ended it.")]
+    detail: Annotated[str, _is("The first line of that exception.")]
+    location: Annotated[str, _is("Where in the program that was, as file.py:line.")]
     message: Required[_Sentence]
 
 

@@ -6,7 +6,7 @@ from rallypoint_contracts.roster import Roster
 from rallypoint_contracts.stalls import Stall, describe
 from rallypoint_contracts.status import Cause, FirstFailure, RestartCause
 from rallypoint_coordinator.sight import Sight
-from rallypoint_operator.diagnosis import Exit, Observation, Worker, diagnose
+from rallypoint_operator.diagnosis import Diagnosis, Exit, Observation, Worker, diagnose
 from rallypoint_operator.diagnosis.failures import LOST_PEER
 from rallypoint_operator.diagnosis.text import timestamp
 from rallypoint_operator.worker_env import Role
@@ -24,9 +24,11 @@ def ending_of(ledger: Ledger, sight: Sight) -> Ending | None:
     if not any(exits.values()):
         stall = sight.overdue(ledger.plan.rules.stall_timeout)
         return _stalled(ledger, sight, roster, stall) if stall else None
-    failure = _first_failure(ledger, sight, roster, exits)
+    diagnosis = _diagnosis(ledger, sight, roster, exits)
+    failure = diagnosis.failure
+    assert failure is not None, "a worker has failed"
     seat = next((seat for seat, one in ledger.holders.items() if one.pod == failure.get("pod")), "")
-    if sight.alarmed_for < _patience(failure, exits.get(seat), seat, roster):
+    if not diagnosis.settled and sight.alarmed_for < _patience(failure, exits.get(seat)):
         return None
     cause = RestartCause.WORKER_FAILED
     if failure["reason"] == Cause.DISRUPTED and (ended := exits.get(seat)):
@@ -43,11 +45,10 @@ def _without_false_deaths(roster: Roster | None) -> Roster | None:
     return {**roster, "deaths": [one for one in roster["deaths"] if one["at"] > came.get(one["node"], 0)]}
 
 
-def _patience(failure: FirstFailure, ended: Exit | None, seat: str, roster: Roster | None) -> float:
+def _patience(failure: FirstFailure, ended: Exit | None) -> float:
     if ended is None or failure["reason"] == LOST_PEER:
         return _CULPRIT_SECONDS
-    spoke = roster is not None and any(death["node"] == seat for death in roster["deaths"])
-    return 0 if spoke or ended.cause is Cause.DISRUPTED else _WORDS_SECONDS
+    return _WORDS_SECONDS
 
 
 def _exit(ledger: Ledger, sight: Sight, holder: Holder) -> Exit | None:
@@ -66,9 +67,9 @@ def _exit(ledger: Ledger, sight: Sight, holder: Holder) -> Exit | None:
     return None
 
 
-def _first_failure(
+def _diagnosis(
     ledger: Ledger, sight: Sight, roster: Roster | None, exits: dict[str, Exit | None]
-) -> FirstFailure:
+) -> Diagnosis:
     plan, at, workers = ledger.plan, ledger.since, []
     for seat, holder in ledger.holders.items():
         report = sight.report_of(holder)
@@ -84,9 +85,7 @@ def _first_failure(
         uses_hook=plan.connect == "Hook",
         noun=_noun(ledger),
     )
-    failure = diagnose(seen, {}, sight.now).failure
-    assert failure is not None, "a worker has failed"
-    return failure
+    return diagnose(seen, {}, sight.now)
 
 
 def _stalled(ledger: Ledger, sight: Sight, roster: Roster | None, stall: Stall) -> Ending:

@@ -5,7 +5,6 @@ One connection, the lifeline, stays open to show that this process lives. Each r
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import json
 import os
@@ -89,6 +88,46 @@ def report_apart(kind: str, detail: str) -> Callable[[], None]:
         fact = {"op": "fact", "kind": kind, "detail": detail[:_MAX_DETAIL]}
         connection.sendall(_line(fact), socket.MSG_NOSIGNAL)
     return lambda: _close(connection)
+
+
+def has_lifeline() -> bool:
+    return _process.lifeline is not None
+
+
+def tell_at_once(message: dict[str, Any]) -> None:
+    """Or not at all, if the sidecar is away or behind. For a process that is ending."""
+    lifeline, locked = _process.lifeline, _process.lock.acquire(blocking=False)
+    try:
+        if not (lifeline and locked and _sent_at_once(lifeline, message)):
+            tell_apart(message)
+    finally:
+        if locked:
+            _process.lock.release()
+
+
+def _sent_at_once(connection: socket.socket, message: dict[str, Any]) -> bool:
+    with contextlib.suppress(OSError):
+        connection.setblocking(False)
+        try:
+            connection.sendall(_line(message), socket.MSG_NOSIGNAL)
+        finally:
+            connection.settimeout(_VERDICT_GRACE)
+        return True
+    return False
+
+
+def tell_apart(message: dict[str, Any]) -> None:
+    """At once too, and on a connection of its own, on which an older sidecar may hang up."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.setblocking(False)
+        connection.connect(_path())
+        connection.sendall(_line(message), socket.MSG_NOSIGNAL)
+
+
+def leave_open() -> None:
+    """The kernel closes the lifeline, when the process has really ended."""
+    if _process.lifeline is not None:
+        _process.lifeline.detach()
 
 
 def say(detail: str) -> None:
@@ -228,16 +267,4 @@ def _become_child() -> None:
     _process = _Process()
 
 
-def _say_goodbye() -> None:
-    """This comes before Gloo's sockets close, so the first to fail speaks before its victims."""
-    if _process.lifeline is None:
-        return
-    error = getattr(sys, "last_value", None)
-    detail = "" if error is None else f"{type(error).__name__}: {error}".strip().splitlines()[0]
-    with contextlib.suppress(OSError):
-        _process.lifeline.sendall(_line({"op": "exit", "detail": detail[:_MAX_DETAIL]}), socket.MSG_NOSIGNAL)
-        _process.lifeline.detach()  # the kernel closes it, when the process has really ended
-
-
 os.register_at_fork(after_in_child=_become_child)
-atexit.register(_say_goodbye)

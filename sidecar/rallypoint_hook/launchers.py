@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
 import sys
 from typing import Any
 
-from . import gateway, internals, names
+from . import gateway, internals, names, workers
 
 UNCAPTURED = "uncaptured"
 _lacking: str | None = f"{internals.LAUNCHER}.api"
@@ -71,10 +72,15 @@ def install(api: Any) -> None:
 
     @functools.wraps(start_processes)
     def start(*args: Any, **kwargs: Any) -> Any:
-        if Launcher.running is not None:
-            for worker in signature.bind(*args, **kwargs).arguments["envs"].values():
-                Launcher.running.tell(worker)
-        return start_processes(*args, **kwargs)
+        if Launcher.running is None:
+            return start_processes(*args, **kwargs)
+        environments = signature.bind(*args, **kwargs).arguments["envs"]
+        for worker in environments.values():
+            Launcher.running.tell(worker)
+        context = start_processes(*args, **kwargs)
+        with contextlib.suppress(AttributeError, KeyError, ValueError):
+            workers.follow(context, environments)
+        return context
 
     api.launch_agent, agent.start_processes = launch, start
 

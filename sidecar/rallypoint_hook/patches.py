@@ -7,7 +7,7 @@ import importlib
 import re
 from typing import Any
 
-from . import gateway, internals, launchers, stores, strangers
+from . import endings, gateway, internals, launchers, stores, strangers
 
 _waiting: list[Any] = []
 _active: bool | None = None
@@ -37,6 +37,7 @@ def _activate(distributed: Any) -> bool:
     else:
         strangers.speak_as(release)
         stores.install(distributed)
+        endings.install(distributed)
         return True
     return False
 

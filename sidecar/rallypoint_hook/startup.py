@@ -1,6 +1,7 @@
 """What every Python in a worker runs as it starts. It is compiled each time, so it stays small."""
 
 import _socket
+import atexit
 import os
 import sys
 
@@ -21,6 +22,7 @@ def start() -> None:
     for ours, theirs in (names.ADOPTED_ADDR, "MASTER_ADDR"), (names.MASTER_PORT, "MASTER_PORT"):
         environ.setdefault(ours, environ.get(theirs) or environ.get("PET_" + theirs, ""))
     sys.meta_path.insert(0, _Watcher())
+    atexit.register(_at_exit)
     node = environ.get(names.NODE, "")
     announcer = _socket.socket(_socket.AF_UNIX)
     announcer.setblocking(False)
@@ -32,6 +34,15 @@ def start() -> None:
         pass  # only the roster's loss: a program that needs the sidecar will say so when it does
     finally:
         announcer.close()
+
+
+def _at_exit() -> None:
+    if hasattr(sys, "last_value") or f"{__package__}.gateway" in sys.modules:
+        try:
+            from . import endings
+        except Exception:  # the program may have run out of memory or of descriptors
+            return
+        endings.say_goodbye()
 
 
 class _Watcher:

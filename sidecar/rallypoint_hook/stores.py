@@ -12,7 +12,7 @@ from datetime import timedelta
 from types import FrameType
 from typing import Any
 
-from . import capture, fence, gateway, internals, launchers, names, preflight
+from . import capture, endings, fence, gateway, internals, launchers, names, preflight
 from .launchers import Launcher
 from .rpc_descriptors import raise_soft_limit
 from .strangers import Lookout
@@ -145,6 +145,7 @@ def _obtain_port(wanted: capture.Wanted) -> int | None:
         wanted.launcher.captured(grant["space"])
     if wanted.member:
         gateway.mark_descendants()
+        endings.joined(wanted.member)
     return int(grant["port"])
 
 

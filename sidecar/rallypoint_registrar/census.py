@@ -11,6 +11,7 @@ from rallypoint_contracts import roster, wire
 from rallypoint_contracts.journal import RESOLVED, UNRESOLVED, ReportedWait
 from rallypoint_contracts.roster import MAX_ITEMS
 from rallypoint_contracts.sets import NodeIndexer, exact_rank_set, order_digest
+from rallypoint_registrar.endings import EndingLog
 from rallypoint_registrar.state import Group, Init, Ticket
 
 _NEED_SEVERAL_HOSTS = ("loopback_hostname", "unresolvable_hostname", "loopback_address")
@@ -20,6 +21,7 @@ _SHORT_RANGES = 2000
 class Census:
     def __init__(self) -> None:
         self.now = 0.0
+        self.endings = EndingLog()
         self.waits: dict[str, list[ReportedWait]] = {}
         self._first_arrival_at: float | None = None
         self._first_sealed_at: float | None = None
@@ -77,11 +79,13 @@ class Census:
             self._first_sealed_at = sealed.sealed_at
         self._errors.clear()
         self._deaths.clear()
+        self.endings.clear()
 
     def _has_several_nodes(self) -> bool:
         return len({*islice(self._sidecars, 2), *islice(self._hooks, 2)}) > 1
 
     def replaced(self, rank: int) -> None:
+        self.endings.forget(rank)
         for deaths in self._deaths.values():
             deaths[:] = [death for death in deaths if death["rank"] != rank]
 
@@ -118,6 +122,7 @@ class Census:
             "deaths": sorted(
                 (death for deaths in self._deaths.values() for death in deaths), key=lambda death: death["at"]
             ),
+            "endings": self.endings.listed(self._sealed[0] if self._sealed else None),
             "waits": self._long_waits(sets),
             "node_index": sets.index(),
         }

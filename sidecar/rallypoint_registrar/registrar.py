@@ -134,6 +134,7 @@ class Registrar:
             case journal.Ended(at, how, detail, used, numbers):
                 tickets = [ticket for ticket in _known(sidecar, numbers) if not ticket.ended]
                 self._census.died(tickets, at, how, detail)
+                self._census.endings.died(tickets, at, how, detail)
                 self._departures.revisit(self._departures.end(ticket, used) for ticket in tickets)
             case journal.Expired(number):
                 self._departures.revisit(self._expire(ticket) for ticket in _known(sidecar, [number]))
@@ -147,6 +148,8 @@ class Registrar:
                 self._census.learn(node, kind, detail, at)
             case journal.Waiting(waits):
                 self._census.waits[sidecar.node] = waits
+            case journal.Parted(endings):
+                self._census.endings.add(endings)
             case journal.Down(at):
                 self._stop(sidecar, at)
 

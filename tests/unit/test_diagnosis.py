@@ -307,7 +307,9 @@ def test_pods_that_are_deleted_after_a_failure_are_not_blamed(error, delay, with
     )
     deaths = [death(2, 12.1, "raised", error), death(0, 12.9 + delay, "vanished"), death(1, 16, "vanished")]
     seen = after_init(deaths if with_deaths else [], [deleted(0, 12 + delay), crashed])
-    assert diagnosed(seen).failure["pod"] == "llama-0-2"
+    failure = diagnosed(seen).failure
+    blamed = ("Crashed", "llama-0-2") if error.startswith("KeyError") else ("LostPeer", None)
+    assert (failure["reason"], failure.get("pod")) == blamed
 
 
 def test_a_deletion_is_blamed_if_its_victim_ends_within_the_same_second():

@@ -10,9 +10,9 @@ from rallypoint.explain.signature import Weight
 from rallypoint.explain.signatures import SIGNATURES, TRACEBACK
 from rallypoint.local.children import LocalProcess
 from rallypoint.local.watch import Watch
+from rallypoint_contracts.victim_errors import VictimError, marks_lost_store
 from rallypoint_operator.diagnosis import diagnose, pod_record
 from rallypoint_operator.diagnosis.text import timestamp
-from rallypoint_operator.diagnosis.victim_errors import VictimError, marks_lost_store
 from rallypoint_operator.worker_env import JobShape, Role
 from support.rosters import T0, death, join, observation, pod, roster
 

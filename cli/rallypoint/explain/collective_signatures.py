@@ -2,7 +2,7 @@
 
 from rallypoint.explain.rpc_signatures import NAME_THE_INTERFACE
 from rallypoint.explain.signature import Signature, Weight, echo
-from rallypoint_operator.diagnosis.victim_errors import VictimError
+from rallypoint_contracts.victim_errors import VictimError
 
 _EMPTY_STORE = "Give every attempt an empty store (Rallypoint does)."
 _COMPARE_RANKS = "Compare RANK and WORLD_SIZE across all processes."

@@ -1,7 +1,7 @@
 """What TensorPipe, the transport of torch.distributed.rpc, says. The first match counts."""
 
 from rallypoint.explain.signature import Signature, Weight, echo
-from rallypoint_operator.diagnosis.victim_errors import VictimError
+from rallypoint_contracts.victim_errors import VictimError
 
 NAME_THE_INTERFACE = (
     "Set GLOO_SOCKET_IFNAME and TP_SOCKET_IFNAME to the network interface over which the hosts reach "

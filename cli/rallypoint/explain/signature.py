@@ -6,7 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Literal
 
-from rallypoint_operator.diagnosis.victim_errors import VictimError
+from rallypoint_contracts.victim_errors import VictimError
 
 ErrorClass = Literal["store", "network", "backend", "program"]
 

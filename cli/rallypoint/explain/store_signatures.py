@@ -1,7 +1,7 @@
 """What the TCPStore, torchrun and Rallypoint's hook say. The first match counts."""
 
 from rallypoint.explain.signature import Signature, Weight, echo
-from rallypoint_operator.diagnosis.victim_errors import GLOO_KEY_TIMEOUT, VictimError
+from rallypoint_contracts.victim_errors import GLOO_KEY_TIMEOUT, VictimError
 
 _MORE_DESCRIPTORS = "Raise the soft RLIMIT_NOFILE (ulimit -n) of the process that hosts the store."
 _FIND_THE_ABSENT = "Find the rank that did not start. `rallypoint status` names it in a Rallypoint job."

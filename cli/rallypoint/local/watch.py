@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 
 from rallypoint.local.children import LocalProcess
 from rallypoint_contracts.roster import Roster
-from rallypoint_contracts.status import DiagnosedStatus, FirstFailure
+from rallypoint_contracts.status import DiagnosedStatus
 from rallypoint_operator.diagnosis import Diagnosis, Exit, Observation, Worker, diagnose
-from rallypoint_operator.diagnosis.failures import LOST_PEER
 from rallypoint_operator.worker_env import JobShape
 
 _STALL_SECONDS = 5.0
 # A victim can be gone before the node that failed first has finished dying.
 _CULPRIT_SECONDS = 5.0
+# What a rank said as it ended may reach the roster after its exit has reached us.
+_LAST_WORD_SECONDS = 2.0
 
 
 @dataclass
@@ -66,20 +67,15 @@ class Watch:
 
     def _failure(self, diagnosis: Diagnosis, first: LocalProcess, now: float, problem: str | None) -> Step:
         failure = diagnosis.failure
-        culprit = self._node_of(failure) or first
-        unsure = culprit.code is None or (failure is not None and failure["reason"] == LOST_PEER)
-        if unsure and self._may_learn_more(first, now):
+        if not (diagnosis.settled or problem) and self._may_learn_more(first, now):
             return Step()
+        code = failure.get("exitCode") if failure else None
         message = (failure or diagnosis.status)["message"]
-        return Step([f"{problem}, and then {message}" if problem else message], culprit.code or first.code)
-
-    def _node_of(self, failure: FirstFailure | None) -> LocalProcess | None:
-        name = failure.get("pod", "") if failure else ""
-        return self._nodes[int(name)] if name.isdecimal() else None
+        return Step([f"{problem}, and then {message}" if problem else message], code or first.code)
 
     def _may_learn_more(self, first: LocalProcess, now: float) -> bool:
         running = any(node.code is None for node in self._nodes)
-        return running and now - (first.ended_at or now) < _CULPRIT_SECONDS
+        return now - (first.ended_at or now) < (_CULPRIT_SECONDS if running else _LAST_WORD_SECONDS)
 
     def _once(self, warnings: Iterable[str]) -> list[str]:
         lines = [warning for warning in warnings if warning not in self._said]

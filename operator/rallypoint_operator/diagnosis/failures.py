@@ -1,37 +1,127 @@
-"""Tells the first failure of an attempt from its victims.
-
-The evidence is the order in which ranks died, what they raised, and how their workers ended. An exception
-that only reports a lost peer never outranks anything else.
-"""
+"""Puts what the hooks saw together with how the workers ended, and has `blame.py` pick the first failure."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from rallypoint_contracts.roster import MAX_ITEMS, Death
+from rallypoint_contracts.blame import first_failure, with_words
+from rallypoint_contracts.endings import KILLED, ProcessEnd, is_clean
+from rallypoint_contracts.roster import MAX_ITEMS
 from rallypoint_contracts.status import Cause, FirstFailure
+from rallypoint_contracts.victim_errors import marks_lost_store
 from rallypoint_operator.diagnosis.case import Case
-from rallypoint_operator.diagnosis.findings import Suspect
+from rallypoint_operator.diagnosis.findings import Awaited, Failure, OnlyVictims, Suspect
 from rallypoint_operator.diagnosis.observation import Observation
-from rallypoint_operator.diagnosis.text import EXCEPTION_LINE, plain
-from rallypoint_operator.diagnosis.victim_errors import marks_lost_store, marks_victim
+from rallypoint_operator.diagnosis.text import EXCEPTION_LINE, epoch, plain
 from rallypoint_operator.diagnosis.workers import Exit
 
-LOST_PEER = "LostPeer"
+LOST_PEER, STALLED = "LostPeer", "Stalled"
 # Kubernetes tells time to the second, and notes an exit a moment after it happened.
 _ROUNDING_SECONDS = 2
 _OF_PROCESSES = {LOST_PEER, *Cause}
 
 
-def first_to_fail(case: Case) -> Suspect | None:
+def first_to_fail(case: Case) -> Suspect | Awaited | OnlyVictims | None:
     """None until a worker has failed, since a launcher may restart a rank that died."""
     seen = case.seen
     exits = {worker.roster_name: worker.failure for worker in seen.workers if worker.failure}
     if not exits:
         return None
-    first = min(_suspects(seen, exits), key=lambda one: (*_excuses(seen, one), one.ended.at))
-    if any(_excuses(seen, first)):
-        first = _left_early(seen.deaths, first.ended.at) or first
-    return first if first.rank is not None else replace(first, rank=_only_rank(seen, first.node))
+    of_ranks = [one for one in seen.endings if "rank" in one and one["how"] != "awaited"]
+    cleared = _cleared_away(exits, [one for one in of_ranks if not is_clean(one)])
+    endings = [one for one in seen.endings if _counts(one, exits.get(one["node"]), cleared)]
+    wholes = [_of_worker(seen, node, exits[node], of_ranks) for node in exits if node not in cleared]
+    blame = first_failure(endings, [*wholes, *_successes(seen)])
+    if blame.culprit is None:
+        return OnlyVictims(blame.witness or min(wholes, key=lambda one: one["at"]))
+    if blame.culprit["how"] == "awaited" and blame.witness:
+        return Awaited(blame.culprit["node"], blame.culprit["rank"], blame.witness)
+    return _suspect(seen, blame.culprit, exits.get(blame.culprit["node"]), blame.is_final)
+
+
+def is_settled(failure: Failure | None) -> bool:
+    return (
+        failure.is_final if isinstance(failure, Suspect) else not isinstance(failure, Awaited | OnlyVictims)
+    )
+
+
+def _counts(ending: ProcessEnd, ended: Exit | None, cleared: set[str]) -> bool:
+    """Not if it comes of its pod's being taken away."""
+    if ending["how"] == "awaited":
+        return True
+    return not (_came_of_removal(ending, ended) or (ending["node"] in cleared and not is_clean(ending)))
+
+
+def _came_of_removal(ending: ProcessEnd, ended: Exit | None) -> bool:
+    return (
+        ended is not None and ended.cause is Cause.DISRUPTED and ending["at"] > ended.at - _ROUNDING_SECONDS
+    )
+
+
+def _successes(seen: Observation) -> Iterator[ProcessEnd]:
+    parted = {one["node"] for one in seen.endings}
+    for worker in seen.workers:
+        if worker.succeeded and not worker.failure and worker.roster_name in parted:
+            yield {"node": worker.roster_name, "at": 0, "how": "exited", "code": 0}
+
+
+def _of_worker(seen: Observation, node: str, ended: Exit, of_ranks: Sequence[ProcessEnd]) -> ProcessEnd:
+    own = [one for one in of_ranks if one["node"] == node]
+    if ended.cause is Cause.DISRUPTED:
+        at = min([ended.at, *(one["at"] for one in own if _came_of_removal(one, ended))])
+        return {"node": node, "at": at, "how": "removed"}
+    whole = with_words({"node": node, "at": ended.at, "how": "exited"}, ended.last_words)
+    if ended.code is not None:
+        whole["code"] = ended.code or KILLED
+    if ended.cause is not Cause.CRASHED or _lost_its_sidecar(seen, node, ended):
+        whole.pop("excuse", None)
+    elif not own and _ending_was_cut(ended, of_ranks):
+        whole.setdefault("excuse", "stopped")
+    return whole
+
+
+def _lost_its_sidecar(seen: Observation, node: str, ended: Exit) -> bool:
+    return bool(ended.sidecar_crash) or _is_behind_silent_sidecar(seen, node, ended)
+
+
+def _is_behind_silent_sidecar(seen: Observation, node: str, ended: Exit) -> bool:
+    """It ended as Python does after an exception, and no other exception is on record."""
+    if node not in seen.silent_sidecars or any(one["node"] == node for one in seen.endings):
+        return False
+    words = ended.last_words
+    own_error = EXCEPTION_LINE.search(words) and not marks_lost_store(words)
+    return ended.cause is Cause.CRASHED and ended.code == 1 and not (own_error or ended.sidecar_crash)
+
+
+def _ending_was_cut(ended: Exit, of_ranks: Sequence[ProcessEnd]) -> bool:
+    """The roster keeps only the first endings. That it lacks a later one proves nothing."""
+    times = [one["at"] for one in of_ranks if not is_clean(one)]
+    unexplained = not EXCEPTION_LINE.search(ended.last_words)
+    return len(times) >= MAX_ITEMS and ended.at >= times[MAX_ITEMS - 1] and unexplained
+
+
+def _suspect(seen: Observation, culprit: ProcessEnd, whole: Exit | None, is_final: bool) -> Suspect:
+    node = culprit["node"]
+    if whole and culprit["how"] == "removed":
+        return Suspect(node, replace(whole, at=culprit["at"], code=None), _only_rank(seen, node))
+    crash = whole.sidecar_crash if whole else None
+    ended = Exit(culprit["at"], culprit.get("code"), _cause(culprit, whole), plain(culprit.get("text", "")))
+    return Suspect(
+        node,
+        replace(ended, sidecar_crash=crash),
+        culprit.get("rank", _only_rank(seen, node)),
+        sidecar_silent=whole is not None and _is_behind_silent_sidecar(seen, node, whole),
+        exception=plain(culprit.get("exception", ""), 80),
+        place=plain(culprit.get("place", ""), 120),
+        is_final=is_final or ("rank" not in culprit and not seen.hooks_may_tell_of(node, ended)),
+    )
+
+
+def _cause(culprit: ProcessEnd, whole: Exit | None) -> Cause:
+    if is_clean(culprit):
+        return Cause.EXITED
+    if culprit.get("oom"):
+        return Cause.OOM_KILLED
+    return whole.cause if whole and whole.cause is not Cause.DISRUPTED else Cause.CRASHED
 
 
 def _only_rank(seen: Observation, node: str) -> int | None:
@@ -39,64 +129,7 @@ def _only_rank(seen: Observation, node: str) -> int | None:
     return ranks[0] if len(ranks) == 1 and seen.keeps_declared_order else None
 
 
-def _excuses(seen: Observation, suspect: Suspect) -> tuple[bool, bool]:
-    return _death_was_cut(seen, suspect), suspect.is_victim
-
-
-def _death_was_cut(seen: Observation, suspect: Suspect) -> bool:
-    """The roster keeps only the first exceptions. That it lacks a later one proves nothing."""
-    ended = suspect.ended
-    if suspect.rank is not None or suspect.sidecar_silent or ended.cause is not Cause.CRASHED:
-        return False
-    raised = [death["at"] for death in seen.deaths if death["how"] == "raised"]
-    unexplained = not (ended.sidecar_crash or EXCEPTION_LINE.search(ended.last_words))
-    return len(raised) >= MAX_ITEMS and ended.at >= raised[-1] and unexplained
-
-
-def _left_early(deaths: Sequence[Death], before: float) -> Suspect | None:
-    left = next((one for one in deaths if one["how"] == "exited" and one["at"] <= before), None)
-    return Suspect(left["node"], Exit(left["at"], None, Cause.EXITED), left["rank"]) if left else None
-
-
-def _suspects(seen: Observation, exits: Mapping[str, Exit]) -> Iterator[Suspect]:
-    innocent = {worker.roster_name for worker in seen.workers if worker.succeeded and not worker.failure}
-    innocent |= _cleared_away(exits, seen.deaths)
-    deaths = [death for death in _failed_ranks(exits, seen.deaths) if death["node"] not in innocent]
-    yield from (_with_its_exit(death, exits.get(death["node"])) for death in deaths)
-    accounted_for = innocent.union(death["node"] for death in deaths)
-    yield from (_by_exit_alone(seen, node, exits[node]) for node in exits if node not in accounted_for)
-
-
-def _by_exit_alone(seen: Observation, node: str, ended: Exit) -> Suspect:
-    return Suspect(node, ended, sidecar_silent=node in seen.silent_sidecars and _may_lack_store(ended))
-
-
-def _may_lack_store(ended: Exit) -> bool:
-    """It ended as Python does after an exception, and no other exception is on record."""
-    words = ended.last_words
-    own_error = EXCEPTION_LINE.search(words) and not marks_lost_store(words)
-    return ended.cause is Cause.CRASHED and ended.code == 1 and not (own_error or ended.sidecar_crash)
-
-
-def _failed_ranks(exits: Mapping[str, Exit], deaths: Sequence[Death]) -> list[Death]:
-    """An orderly exit is a failure only if nothing else explains its worker's exit code."""
-    raised = {one["node"] for one in deaths if one["how"] == "raised" and not marks_victim(one["detail"])}
-    unexplained = exits.keys() - raised
-    return [one for one in deaths if one["how"] != "exited" or one["node"] in unexplained]
-
-
-def _with_its_exit(death: Death, ended: Exit | None) -> Suspect:
-    node, at = death["node"], death["at"]
-    if ended and ended.cause is Cause.DISRUPTED and at > ended.at - _ROUNDING_SECONDS:
-        return Suspect(node, replace(ended, at=min(at, ended.at), code=None))
-    if ended is None or ended.cause is Cause.DISRUPTED:
-        ended = Exit(at, None)
-    if death["how"] == "raised":
-        return Suspect(node, Exit(at, ended.code, ended.cause, plain(death["detail"])), death["rank"])
-    return Suspect(node, replace(ended, at=at), death["rank"])
-
-
-def _cleared_away(exits: Mapping[str, Exit], deaths: Sequence[Death]) -> set[str]:
+def _cleared_away(exits: Mapping[str, Exit], endings: Sequence[ProcessEnd]) -> set[str]:
     """The nodes that were only stopped after a worker had failed, as a Job stops its other pods."""
     own_exits = [ended.at for ended in exits.values() if ended.cause is not Cause.DISRUPTED]
     if not own_exits:
@@ -104,9 +137,9 @@ def _cleared_away(exits: Mapping[str, Exit], deaths: Sequence[Death]) -> set[str
     failed_at = min(own_exits)
     stopped = {node for node, ended in exits.items() if _taken_away_since(ended, failed_at)}
     # A pod's deletion may not have been reported yet, while the death of its ranks has.
-    stopped |= _quietly_gone_since(deaths, failed_at) - exits.keys()
-    if deaths:
-        stopped.discard(min(deaths, key=lambda death: death["at"])["node"])
+    stopped |= _quietly_gone_since(endings, failed_at) - exits.keys()
+    if endings:
+        stopped.discard(min(endings, key=lambda one: one["at"])["node"])
     return stopped
 
 
@@ -114,22 +147,35 @@ def _taken_away_since(ended: Exit, time: float) -> bool:
     return ended.cause is Cause.DISRUPTED and (ended.at > time or (ended.at == time and ended.deleted))
 
 
-def _quietly_gone_since(deaths: Sequence[Death], time: float) -> set[str]:
-    others = {one["node"] for one in deaths if one["how"] == "raised" or one["at"] <= time}
-    return {one["node"] for one in deaths} - others
+def _quietly_gone_since(endings: Sequence[ProcessEnd], time: float) -> set[str]:
+    others = {one["node"] for one in endings if one["how"] == "raised" or one["at"] <= time}
+    return {one["node"] for one in endings} - others
 
 
 def better_informed(
-    known: FirstFailure | None, found: FirstFailure | None, has_roster: bool
+    known: FirstFailure | None, found: FirstFailure | None, seen: Observation
 ) -> FirstFailure | None:
     """Evidence goes as pods and shards go, so what is on record yields only to more of it."""
     if known is None or found is None or known["attempt"] != found["attempt"]:
         return found or known
-    if known["reason"] not in _OF_PROCESSES or found["reason"] == LOST_PEER:
+    if known["reason"] not in _OF_PROCESSES:
         return known
-    return found if known["reason"] == LOST_PEER or (has_roster and _outranks(found, known)) else known
+    if found["reason"] == Cause.DISRUPTED and epoch(found["time"]) > epoch(known["time"]) + _ROUNDING_SECONDS:
+        return known
+    if known["reason"] == LOST_PEER:
+        return known if found["reason"] == LOST_PEER else found
+    return found if seen.roster and (_is_reconsidered(known, seen) or _outranks(found, known)) else known
+
+
+def _is_reconsidered(known: FirstFailure, seen: Observation) -> bool:
+    """Its worker's exit is still in view, and so is the word of that worker's ranks, which may come later."""
+    heard = {one["node"] for one in seen.endings}
+    workers = (one for one in seen.workers if one.name == known.get("pod") and one.roster_name in heard)
+    return any(one.failure and one.failure.cause is not Cause.DISRUPTED for one in workers)
 
 
 def _outranks(found: FirstFailure, known: FirstFailure) -> bool:
+    if found["reason"] == LOST_PEER:
+        return False
     says_more = found.get("pod") == known.get("pod") and found.keys() >= known.keys() and "exitCode" in found
     return says_more or found["reason"] not in _OF_PROCESSES or found["time"] < known["time"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeAlias
 
+from rallypoint_contracts.endings import ProcessEnd
 from rallypoint_contracts.roster import Death, LongWait, MembershipError
 from rallypoint_contracts.status import Cause
 from rallypoint_operator.diagnosis.workers import Exit
@@ -139,13 +140,29 @@ class Suspect:
     rank: int | None = None
     sidecar_silent: bool = False
     """It ended for want of the store, while its own sidecar did not answer."""
+    exception: str = ""
+    place: str = ""
+    is_final: bool = True
 
-    @property
-    def is_victim(self) -> bool:
-        return self.ended.is_victim and not self.sidecar_silent
+
+@dataclass(frozen=True)
+class Awaited:
+    """The others timed out while they waited for this rank."""
+
+    node: str
+    rank: int
+    witness: ProcessEnd
+    place: str = ""
 
 
-Failure: TypeAlias = RefusedJoin | SplitByHook | Overdue | GaveUp | Suspect
+@dataclass(frozen=True)
+class OnlyVictims:
+    """Nothing singles a rank out."""
+
+    witness: ProcessEnd
+
+
+Failure: TypeAlias = RefusedJoin | SplitByHook | Overdue | GaveUp | Suspect | Awaited | OnlyVictims
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from rallypoint_contracts.blame import of_death
+from rallypoint_contracts.endings import ProcessEnd
 from rallypoint_contracts.roster import Death, Join, Launch, MembershipError, NodeSet, Roster
 from rallypoint_contracts.sets import Membership, NodeReader, order_digest
 from rallypoint_contracts.status import Whereabouts
 from rallypoint_operator.diagnosis.text import plain, some
-from rallypoint_operator.diagnosis.workers import Worker
+from rallypoint_operator.diagnosis.workers import Exit, Worker
 from rallypoint_operator.worker_env import Role, node_name
 
 NAMES_SHOWN = 3
@@ -74,6 +76,13 @@ class Observation:
     def deaths(self) -> list[Death]:
         return self.roster["deaths"] if self.roster else []
 
+    @cached_property
+    def endings(self) -> list[ProcessEnd]:
+        """A 0.1.0 shard lists only deaths."""
+        if self.roster and "endings" in self.roster:
+            return self.roster["endings"]
+        return [of_death(**death) for death in self.deaths]
+
     @property
     def errors(self) -> list[MembershipError]:
         return self.roster["errors"] if self.roster else []
@@ -116,6 +125,12 @@ class Observation:
     @cached_property
     def awaiting_name(self) -> set[str]:
         return self.nodes_with("unresolved_master")
+
+    def hooks_may_tell_of(self, node: str, ended: Exit) -> bool:
+        """Of a rank they always do, and of any other Python if an exception ended it."""
+        if self.roster is None or node in self.silent_sidecars or not self.uses_hook:
+            return False
+        return self.roster["first_arrival_at"] is not None or (ended.code == 1 and node in self.hooked)
 
     def nodes_with(self, kind: str) -> set[str]:
         findings = self.roster["findings"] if self.roster else ()

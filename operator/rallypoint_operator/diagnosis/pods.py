@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from rallypoint_contracts.status import Cause
+from rallypoint_contracts.victim_errors import marks_lost_store
 from rallypoint_operator.diagnosis.rules import first_finding
 from rallypoint_operator.diagnosis.text import EXCEPTION_LINE, epoch, plain, without_colours
-from rallypoint_operator.diagnosis.victim_errors import marks_lost_store
 from rallypoint_operator.diagnosis.workers import Exit, SidecarCrash, Worker
 from rallypoint_operator.names import ROLE_LABEL, SIDECAR_CONTAINER
 
@@ -18,6 +18,7 @@ Obstacle: TypeAlias = tuple[Cause, str]
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _ORDINARY_WAITS = {"ContainerCreating", "PodInitializing"}
 _LAUNCHER_SUMMARY = "ChildFailedError"
+_RAISED = re.compile(rf"{EXCEPTION_LINE.pattern}|(?<=what\(\): ).*")  # in Python, or in C++
 
 
 def pod_record(pod: Json, role: str | None = None, index: int | None = None) -> Worker:
@@ -154,7 +155,7 @@ def _sidecar_crash(pod: Json, ended: Exit) -> SidecarCrash | None:
 def last_words(log_tail: str) -> str:
     """The program's last exception, or else its last line."""
     text = without_colours(log_tail).strip()
-    raised = [line for line in EXCEPTION_LINE.findall(text) if not line.startswith(_LAUNCHER_SUMMARY)]
+    raised = [line for line in _RAISED.findall(text) if not line.startswith(_LAUNCHER_SUMMARY)]
     return plain(raised[-1] if raised else text.rpartition("\n")[2])
 
 

@@ -16,10 +16,11 @@ from rallypoint_contracts.status import (
 from rallypoint_operator.diagnosis import wording
 from rallypoint_operator.diagnosis.case import Case
 from rallypoint_operator.diagnosis.causes import PODS_LISTED
-from rallypoint_operator.diagnosis.failures import LOST_PEER
+from rallypoint_operator.diagnosis.failures import LOST_PEER, STALLED
 from rallypoint_operator.diagnosis.findings import (
     Absentees,
     AllJoined,
+    Awaited,
     AwaitedKey,
     Awaiting,
     Dispersing,
@@ -27,6 +28,7 @@ from rallypoint_operator.diagnosis.findings import (
     GaveUp,
     HookFinding,
     HookUse,
+    OnlyVictims,
     Overdue,
     Progress,
     RefusedJoin,
@@ -118,6 +120,11 @@ def of_failure(case: Case, failure: Failure, status: DiagnosedStatus) -> FirstFa
             return _timed_out(case, shown, error["at"])
         case Suspect():
             return _of_suspect(seen, failure)
+        case Awaited(node, rank, witness, place):
+            record = _record(seen, STALLED, wording.awaited(seen, failure), witness["at"], node)
+            return {**record, "rank": rank, "location": place} if place else {**record, "rank": rank}
+        case OnlyVictims(witness):
+            return _record(seen, LOST_PEER, wording.only_victims(witness), witness["at"])
 
 
 def _record(seen: Observation, reason: str, message: str, at: float, node: str | None = None) -> FirstFailure:
@@ -138,10 +145,13 @@ def _timed_out(case: Case, status: DiagnosedStatus, at: float) -> FirstFailure:
 
 
 def _of_suspect(seen: Observation, first: Suspect) -> FirstFailure:
-    reason = LOST_PEER if first.is_victim else first.ended.cause.value
-    record = _record(seen, reason, wording.suspect(seen, first), first.ended.at, first.node)
+    record = _record(seen, first.ended.cause.value, wording.suspect(seen, first), first.ended.at, first.node)
     if first.rank is not None:
         record["rank"] = first.rank
     if first.ended.code is not None:
         record["exitCode"] = first.ended.code
+    if first.exception:
+        record["exception"], record["detail"] = first.exception, first.ended.last_words
+    if first.place:
+        record["location"] = first.place
     return record

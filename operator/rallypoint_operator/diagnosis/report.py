@@ -15,7 +15,7 @@ from rallypoint_operator.diagnosis import records, wording
 from rallypoint_operator.diagnosis.case import Case
 from rallypoint_operator.diagnosis.causes import silent_while_running
 from rallypoint_operator.diagnosis.events import Event, new_events
-from rallypoint_operator.diagnosis.failures import better_informed
+from rallypoint_operator.diagnosis.failures import better_informed, is_settled
 from rallypoint_operator.diagnosis.findings import (
     AllJoined,
     Dispersing,
@@ -58,6 +58,8 @@ class Diagnosis:
     failure: FirstFailure | None
     """This attempt's first failure."""
     events: Sequence[Event]
+    settled: bool = True
+    """If not, word that is on its way may change `failure`. Allow it a few seconds from the first exit."""
 
 
 def diagnose(seen: Observation, previous: Mapping[str, Any], now: float) -> Diagnosis:
@@ -82,6 +84,7 @@ def diagnose(seen: Observation, previous: Mapping[str, Any], now: float) -> Diag
         verdict=found if verdict else None,
         failure=_of_this_attempt(case, status.get("firstFailure")),
         events=events,
+        settled=is_settled(failed),
     )
 
 
@@ -132,7 +135,7 @@ def _with_history(
     case: Case, status: DiagnosedStatus, stored: DiagnosedStatus, found: FirstFailure | None, ends: bool
 ) -> DiagnosedStatus:
     seen, entry, status = case.seen, case.entry.copy(), status.copy()
-    if latest := better_informed(stored.get("firstFailure"), found, seen.roster is not None):
+    if latest := better_informed(stored.get("firstFailure"), found, seen):
         status["firstFailure"] = latest
     if failure := _of_this_attempt(case, latest):
         entry["failure"] = plain(failure["message"], 400)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rallypoint_contracts import disputes
+from rallypoint_contracts.endings import ProcessEnd
 from rallypoint_contracts.ranges import node_names
 from rallypoint_contracts.roster import Finding, LongWait, MembershipError, NodeSet
 from rallypoint_contracts.status import Cause, MissingGroup
@@ -13,6 +14,7 @@ from rallypoint_operator.diagnosis.causes import PODS_LISTED
 from rallypoint_operator.diagnosis.findings import (
     Absentees,
     Attendance,
+    Awaited,
     AwaitedName,
     Awaiting,
     Evidence,
@@ -69,6 +71,12 @@ _HOOK_USES = {
 _SILENCES = {
     Silence.OF_SIDECAR: "its sidecar does not answer",
     Silence.OF_STORE: "the store has not reported",
+}
+_EXCUSES = {
+    "peer": "had lost a peer",
+    "store": "had lost the store",
+    "timeout": "timed out waiting",
+    "abort": "ended with SIGABRT, as when NCCL's watchdog gives up waiting",
 }
 _SIGNAL_NAMES = {128 + number: number.name for number in signal.Signals}
 # How a shard of release 0.1.0, whose roster has no `claims`, names a node in a refusal.
@@ -127,10 +135,26 @@ def suspect(seen: Observation, first: Suspect) -> str:
     where = seen.introduce([first.node])
     who = where if first.rank is None else f"rank {first.rank} in {where}"
     if first.ended.cause is Cause.EXITED:
-        return f"{who} exited while other ranks still needed it"
+        place = f" (it left at {first.place})" if first.place else ""
+        return f"{who} exited while other ranks still needed it{place}"
     if first.sidecar_silent:
         return f"{who} lost the store, since {_SILENCES[Silence.OF_SIDECAR]}"
-    return f"{who} {_happened(first.ended.cause, _exit_detail(first.ended) or 'killed')}"
+    return f"{who} {_happened(first.ended.cause, _exit_detail(first.ended) or 'killed')}{_at(first.place)}"
+
+
+def awaited(seen: Observation, found: Awaited) -> str:
+    who = f"rank {found.rank} in {seen.introduce([found.node])}"
+    return f"{who} kept the other ranks waiting{_at(found.place)} until they timed out"
+
+
+def only_victims(witness: ProcessEnd) -> str:
+    words = f" ({plain(witness['text'])}{_at(plain(witness.get('place', '')))})" if "text" in witness else ""
+    what = _EXCUSES.get(witness.get("excuse", ""), "was itself a victim")
+    return f"nothing singles a rank out as the cause: the first to fail {what}{words}"
+
+
+def _at(place: str) -> str:
+    return f" at {place}" if place else ""
 
 
 def refusal(seen: Observation, error: MembershipError) -> str:

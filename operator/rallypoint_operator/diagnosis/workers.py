@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from rallypoint_contracts.status import Cause
-from rallypoint_operator.diagnosis.victim_errors import marks_victim
 from rallypoint_operator.worker_env import node_name
 
 
@@ -25,10 +24,6 @@ class Exit:
     """It was taken away by a plain deletion, not by eviction or preemption."""
     sidecar_crash: SidecarCrash | None = None
     """Why it lost the store, if its own sidecar is to blame."""
-
-    @property
-    def is_victim(self) -> bool:
-        return self.cause is Cause.CRASHED and not self.sidecar_crash and marks_victim(self.last_words)
 
 
 @dataclass(frozen=True, slots=True)

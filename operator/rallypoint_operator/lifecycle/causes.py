@@ -6,9 +6,9 @@ from functools import cached_property
 
 from rallypoint_contracts.stalls import STALLED
 from rallypoint_contracts.status import Cause, FirstFailure, RestartCause
+from rallypoint_contracts.victim_errors import marks_lost_store
 from rallypoint_operator.diagnosis import Diagnosis
 from rallypoint_operator.diagnosis.failures import LOST_PEER
-from rallypoint_operator.diagnosis.victim_errors import marks_lost_store
 from rallypoint_operator.gang.conditions import is_true
 from rallypoint_operator.gang.losses import SHARD_EVICTED, cause_of_loss, needed_data_lost
 from rallypoint_operator.gang.observed import Pod
@@ -62,9 +62,12 @@ class _Signs:
     @property
     def was_refused_by_the_store(self) -> bool:
         """The first worker to fail. A shard does not hear of a second init that it cannot serve."""
-        first = self.first.get("pod") if self.first else None
-        ends = [pod.state.failure for pod in self.facts.pods if pod.name == first]
-        return any(end and marks_lost_store(end.last_words) for end in ends) and not self.awaits_culprit
+        if self.first is None or self.awaits_culprit:
+            return False
+        ends = {pod.name: pod.state.failure for pod in self.facts.pods if pod.state.failure}
+        earliest = min(ends.values(), key=lambda end: end.at, default=None)
+        end = earliest if self.first["reason"] == LOST_PEER else ends.get(self.first.get("pod", ""))
+        return end is not None and marks_lost_store(end.last_words)
 
     @cached_property
     def awaits_culprit(self) -> bool:

@@ -21,7 +21,8 @@ def ruling_on(facts: Facts, cause: RestartCause, first: FirstFailure) -> Ruling:
     mishap = Mishap(cause, first["reason"], healthy_seconds=healthy)
     # A victim's exit code, or that of a pod which was told to stop, says nothing about the program.
     if cause is RestartCause.WORKER_FAILED and first["reason"] in _OWN_FAILURES:
-        mishap = replace(mishap, exit_code=first.get("exitCode"))
+        exception, detail = first.get("exception", ""), first.get("detail", "")
+        mishap = replace(mishap, exit_code=first.get("exitCode"), exception=exception, detail=detail)
     return judge(facts.job.spec.restart_policy, tally_in(facts.status), mishap)
 
 

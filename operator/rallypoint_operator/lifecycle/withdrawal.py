@@ -1,10 +1,10 @@
 """Takes back workers that hold their GPUs and cannot start. Nothing has failed, so no restart is counted."""
 
 from rallypoint_contracts.status import Cause, Phase
+from rallypoint_contracts.victim_errors import marks_lost_store
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import epoch, timestamp
 from rallypoint_operator.diagnosis.timeline import reached
-from rallypoint_operator.diagnosis.victim_errors import marks_lost_store
 from rallypoint_operator.gang.conditions import Condition, find, is_true, merged
 from rallypoint_operator.gang.observed import Pod
 from rallypoint_operator.gang.plan import Plan

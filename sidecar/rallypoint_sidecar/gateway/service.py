@@ -20,6 +20,7 @@ from rallypoint_hook import names
 from rallypoint_sidecar.gateway.delivery import deliver
 from rallypoint_sidecar.gateway.long_waits import LongWaits
 from rallypoint_sidecar.gateway.outbox import Outbox
+from rallypoint_sidecar.gateway.partings import Partings
 from rallypoint_sidecar.gateway.tickets import LocalTicket, Process, Tickets
 from rallypoint_sidecar.tcpstore.server import StoreServer
 
@@ -36,6 +37,7 @@ class Gateway:
         self._activity = server.activity
         self.outbox = Outbox(engine, self.id)
         self.tickets = Tickets(server, self.outbox)
+        self.partings = Partings(self.outbox)
         self.processes: dict[str, Process] = {}
         self.connections: set[HookConnection] = set()
         self.broken: str | None = None
@@ -151,6 +153,7 @@ class HookConnection(asyncio.Protocol):
         process.connections -= 1
         if not process.connections:
             del gateway.processes[process.token]
+            gateway.partings.ended(process)
             gateway.tickets.process_ended(process)
 
     def close(self) -> None:
@@ -165,10 +168,8 @@ class HookConnection(asyncio.Protocol):
                 self._expire()
             case lines.WithdrawLine() if self._ticket is not None:
                 gateway.tickets.withdraw(self._ticket)
-            case lines.HelloLine():
-                self._identify(line)
-            case lines.ExitLine(detail=detail):
-                self._identify(line).last_words = time.time(), "raised" if detail else "exited", detail
+            case lines.HelloLine() | lines.ExitLine() | lines.ReapedLine():
+                gateway.partings.hear(self._identify(line), line)
             case lines.FactLine(kind=journal.UNRESOLVED):
                 gateway.wait_for_name(self, line.node or gateway.node, line.detail)
             case lines.FactLine():
@@ -196,6 +197,7 @@ class HookConnection(asyncio.Protocol):
             self._reply(lines.ErrorReply(self._gateway.broken))
         elif isinstance(line, lines.JoinLine):
             call = journal.Call(process.node, *line.place, line.function, line.world)
+            self._gateway.partings.joins(process, line.rank, line.world)
             self._ticket = tickets.join(process, call, line.rank, self._reply)
         else:
             sender = tickets.next_number(), process.node, *line.place, process.family, process.pid

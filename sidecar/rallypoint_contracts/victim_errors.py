@@ -1,13 +1,20 @@
 """The errors with which a rank says only that it has lost a peer or the store, and so is a victim.
 
-`rallypoint run` and the operator blame such a rank last, and `rallypoint explain` takes its echoes from here.
+`rallypoint run` and the operator never blame one, and `rallypoint explain` takes its echoes from here.
 """
 
 import re
 from enum import Enum
 from typing import Literal
 
+from rallypoint_contracts.endings import Excuse
+
 _NOT_AT_SHUTDOWN = r"(?!.*this is expected to happen during shutdown)"
+_GLOO_TIMEOUT = r"Timed out waiting \d+ms for (?:recv|send)"
+_TIMEOUT = re.compile(r"[Tt]imed out|[Tt]imeout|monitoredBarrier")
+_DEVICE_FAULT = re.compile(r"(?:CUDA|HIP) (?:driver )?error|Cuda failure|\bECC\b|\bXid\b|out of memory")
+# Python's own OSError, as from a download. PyTorch raises none of these for a peer.
+_OF_ANOTHER_SOCKET = re.compile(r"\[Errno \d+\]|Connection\w+Error\(\d+")
 GLOO_KEY_TIMEOUT = r"wait timeout after \d+ ?ms, keys: \S*(?:/(?:cpu|cuda)/|/rpc_prefix_\d+)/\d+/"
 
 
@@ -47,7 +54,14 @@ class VictimError(Enum):
     ANY_SILENT = (
         "peer",
         "",
-        r"collective operation timeout|Timed out waiting \d+ms for (?:recv|send)|connectFullMesh failed",
+        rf"collective operation timeout|{_GLOO_TIMEOUT}|connectFullMesh failed"
+        r"|Application timeout caused pair|(?:failed to pass|successfully reached) monitoredBarrier"
+        r"|Timed out initializing process|Socket Timeout|NCCL communicator was aborted|Operation timed out!",
+    )
+    ANY_OF_NCCL = (
+        "peer",
+        "",
+        r"Connection closed by remote peer|remote process exited|but store->get\(.*got error",
     )
     ANY_OF_STORE = (
         "store",
@@ -63,8 +77,22 @@ class VictimError(Enum):
         return self.anchor in words and re.search(self.pattern, words) is not None
 
 
-def marks_victim(words: str) -> bool:
-    return bool(words) and any(error.is_in(words) for error in VictimError)
+def excuse_in(words: str) -> Excuse | None:
+    lost = {error.lost for error in VictimError if error.is_in(words)} if words else ()
+    if not lost or _OF_ANOTHER_SOCKET.search(words):
+        return None
+    if _TIMEOUT.search(words):
+        return "timeout"
+    return "peer" if "peer" in lost and "DistNetworkError" not in words else "store"
+
+
+def marks_live_peer(words: str) -> bool:
+    """Gloo notices at once that a peer has gone, so one for which it timed out was still there."""
+    return re.search(_GLOO_TIMEOUT, words) is not None
+
+
+def marks_device_fault(words: str) -> bool:
+    return _DEVICE_FAULT.search(words) is not None
 
 
 def marks_lost_store(words: str) -> bool:

@@ -1,0 +1,52 @@
+"""The endings since the last seal, and the few of them that go into the roster."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import itemgetter
+
+from rallypoint_contracts.blame import of_death
+from rallypoint_contracts.endings import ProcessEnd, is_clean
+from rallypoint_contracts.roster import MAX_ITEMS
+from rallypoint_registrar.state import Init, Ticket
+
+_when = itemgetter("at")
+
+
+class EndingLog:
+    def __init__(self) -> None:
+        self._latest: dict[tuple[str, int], ProcessEnd] = {}
+
+    def add(self, endings: list[ProcessEnd]) -> None:
+        for one in endings:
+            self._latest[one["node"], one.get("pid", 0)] = one
+
+    def died(self, tickets: Sequence[Ticket], at: float, how: str, detail: str) -> None:
+        """A sidecar of the first release says only this much."""
+        for one in tickets:
+            if how and one.init is not None and (one.node, one.pid) not in self._latest:
+                self._latest[one.node, one.pid] = of_death(one.node, one.rank, at, how, detail)
+
+    def clear(self) -> None:
+        self._latest.clear()
+
+    def forget(self, rank: int) -> None:
+        self._latest = {key: one for key, one in self._latest.items() if one.get("rank") != rank}
+
+    def listed(self, world: Init | None) -> list[ProcessEnd]:
+        """The earliest of each sort, so that no crowd of victims pushes a cause out."""
+        sorts = defaultdict(list)
+        for one in self._latest.values():
+            sorts["rank" in one, is_clean(one), one.get("excuse"), one["how"] == "raised"].append(one)
+        earliest = [one for alike in sorts.values() for one in heapq.nsmallest(MAX_ITEMS, alike, key=_when)]
+        return sorted(earliest + (self._awaited(world) if world else []), key=_when)
+
+    def _awaited(self, world: Init) -> list[ProcessEnd]:
+        """The one rank that did not give up, when all the others have. NCCL's ranks take too long to say."""
+        gave_up = [one for one in self._latest.values() if one.get("excuse") in ("timeout", "peer")]
+        ranks = {one.get("rank") for one in gave_up} - {None}
+        if not ranks or len(ranks) != world.world - 1 or any(one.get("watchdog") for one in gave_up):
+            return []
+        at = max(map(_when, gave_up))
+        rest = (seat for seat in world.seats.values() if seat.rank not in ranks)
+        return [{"node": seat.node, "rank": seat.rank, "at": at, "how": "awaited"} for seat in rest]
