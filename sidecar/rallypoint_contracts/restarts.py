@@ -149,8 +149,6 @@ class Ledger:
     """By seat, in the order of their ranks: of this attempt once it runs, and until then of the last."""
     endings: tuple[Ending, ...] = ()
     """The latest that a restart in place has followed."""
-    causes: dict[str, int] = field(default_factory=dict)
-    """How many of all those each cause has had."""
     quick_failures: int = 0
     """In a row."""
     blamed: dict[str, int] = field(default_factory=dict)

@@ -215,6 +215,19 @@ class FailureTally(TypedDict, total=False):
     repeats: Annotated[int, _is("How many attempts in a row that error has ended.")]
 
 
+class MovedNode(TypedDict):
+    ranks: Annotated[str, _is("The ranks, as a range.")]
+    pod: _Pod
+
+
+class InPlaceStatus(TypedDict, total=False):
+    podsOfAttempt: Annotated[int, _is("The attempt that made the pods. Their names and labels carry it.")]
+    nodes: Annotated[int, _is("How many pods hold ranks.")]
+    spares: Annotated[int, _is("How many more pods run, and stand idle.")]
+    moved: Annotated[list[MovedNode], _is("The first 16 pods whose ranks are not those of their index.")]
+    avoidedNodes: Annotated[list[str], _is("The first 16 Kubernetes nodes that were at fault twice.")]
+
+
 class LifecycleStatus(TypedDict, total=False):
     """The part that a policy of the reconciler writes."""
 
@@ -227,6 +240,7 @@ class LifecycleStatus(TypedDict, total=False):
     timeSpent: Annotated[TimeSpent, _is("Where the job's time has gone.")]
     failureTally: Annotated[FailureTally, _is("What failurePolicy remembers.")]
     nextAttemptTime: Annotated[str, _time("The next attempt waits until then.")]
+    inPlace: Annotated[InPlaceStatus, _is("Where the ranks are, under restartStrategy: InPlace.")]
     shards: Annotated[int, _is("The number of shards that the job uses while it runs.")]
     startTime: Annotated[
         str, _time("When the job started or last resumed. activeDeadlineSeconds counts from here.")
@@ -239,7 +253,7 @@ class LifecycleStatus(TypedDict, total=False):
     conditions: Annotated[
         list[Annotated[StatusCondition, Keywords(required=["type", "status"])]],
         _is(
-            "StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, "
+            "StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, RestartsInPlace, "
             "StartBlocked, Stopping, RendezvousComplete, Progressing, Complete, Failed and Suspended.",
             **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
         ),

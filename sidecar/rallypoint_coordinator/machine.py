@@ -103,7 +103,6 @@ def _after(ledger: Ledger, ending: Ending) -> Ledger:
         tally=ruling.tally,
         not_before=now + ruling.delay,
         endings=(*ledger.endings, ending)[-ENDINGS_KEPT:],
-        causes=ledger.causes | {mishap.cause: ledger.causes.get(mishap.cause, 0) + 1},
     )
 
 

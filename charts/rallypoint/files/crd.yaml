@@ -5673,6 +5673,26 @@ spec:
                   signature: {type: string, description: A digest of the program's last error.}
                   repeats: {type: integer, description: How many attempts in a row that error has ended.}
               nextAttemptTime: {type: string, description: The next attempt waits until then., format: date-time}
+              inPlace:
+                type: object
+                description: 'Where the ranks are, under restartStrategy: InPlace.'
+                properties:
+                  podsOfAttempt: {type: integer, description: The attempt that made the pods. Their names and labels carry
+                      it.}
+                  nodes: {type: integer, description: How many pods hold ranks.}
+                  spares: {type: integer, description: 'How many more pods run, and stand idle.'}
+                  moved:
+                    type: array
+                    description: The first 16 pods whose ranks are not those of their index.
+                    items:
+                      type: object
+                      properties:
+                        ranks: {type: string, description: 'The ranks, as a range.'}
+                        pod: {type: string, description: The pod's name.}
+                  avoidedNodes:
+                    type: array
+                    description: The first 16 Kubernetes nodes that were at fault twice.
+                    items: {type: string}
               shards: {type: integer, description: The number of shards that the job uses while it runs.}
               startTime: {type: string, description: When the job started or last resumed. activeDeadlineSeconds counts from
                   here., format: date-time}
@@ -5702,8 +5722,8 @@ spec:
                   message: {type: string, description: The same in a sentence.}
               conditions:
                 type: array
-                description: StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, StartBlocked,
-                  Stopping, RendezvousComplete, Progressing, Complete, Failed and Suspended.
+                description: StoreReady, StoreTuned, StoreIntact, ShardEvicted, StoreGoesFirst, HookActive, RestartsInPlace,
+                  StartBlocked, Stopping, RendezvousComplete, Progressing, Complete, Failed and Suspended.
                 items:
                   type: object
                   required: [type, status]

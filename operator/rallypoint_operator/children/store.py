@@ -32,6 +32,8 @@ class StoreRequest:
     limits: NamespaceLimits = field(default_factory=NamespaceLimits)
     beside_kueue: bool = False
     """Whether Kueue would otherwise queue the shards."""
+    coordinates: bool = False
+    """Whether the gang restarts in place."""
 
 
 def password_secret(gang: Gang, password: str) -> Json:
@@ -122,6 +124,8 @@ def shard_set(request: StoreRequest, installation: Installation, untuned_because
         "selector": {"matchLabels": gang.labels(SHARD)},
         "template": _shard_template(request, installation, shard_sysctls(options) if tuned else {}),
     }
+    if request.coordinates:
+        _mount_restart_rules(spec["template"]["spec"])
     if storage := options.storage:
         claim = {
             "accessModes": ["ReadWriteOnce"],
@@ -133,6 +137,15 @@ def shard_set(request: StoreRequest, installation: Installation, untuned_because
         spec["volumeClaimTemplates"] = [{"metadata": {"name": DATA_VOLUME}, "spec": claim}]
         spec["persistentVolumeClaimRetentionPolicy"] = {"whenDeleted": "Delete", "whenScaled": "Delete"}
     return {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": spec}
+
+
+def _mount_restart_rules(pod: Json) -> None:
+    """The operator has no password, so an annotation is its way to tell the coordinator of a changed spec."""
+    item = {"path": "rules", "fieldRef": {"fieldPath": f"metadata.annotations['{names.RULES_ANNOTATION}']"}}
+    pod.setdefault("volumes", []).append({"name": "restarts", "downwardAPI": {"items": [item]}})
+    shard = pod["containers"][0]
+    shard["volumeMounts"].append({"name": "restarts", "mountPath": "/restarts"})
+    shard["args"] += ["--restart-rules", "/restarts/rules"]
 
 
 def untune_patch(because: str) -> Json:

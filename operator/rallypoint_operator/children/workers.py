@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from rallypoint_operator import names, sizing, worker_env
-from rallypoint_operator.children import store
+from rallypoint_operator.children import store, supervised
 from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.children.sidecar import Ports, SidecarRequest, with_sidecar
 from rallypoint_operator.names import WORKER, Json
@@ -35,6 +35,7 @@ class AttemptSettings:
     account_pull_secrets: Mapping[str, list[Json]] = field(default_factory=dict)
     """By role. Kubernetes gives a pod those of its ServiceAccount only if it lists none, not even ours."""
     limits: NamespaceLimits = field(default_factory=NamespaceLimits)
+    inheritance: supervised.Inheritance = field(default_factory=supervised.Inheritance)
 
 
 def shard_count(job: DistributedJob) -> int:
@@ -46,9 +47,10 @@ def store_request(job: DistributedJob, shards: int) -> store.StoreRequest:
         secret for role in job.spec.all_roles for secret in role.template["spec"].get("imagePullSecrets", ())
     ]
     priority = job.spec.all_roles[0].template["spec"].get("priorityClassName")
-    return store.StoreRequest(
+    request = store.StoreRequest(
         job.gang, job.spec.store, shards, job.spec.ranks, pull_secrets, _on_host(job), priority
     )
+    return replace(request, coordinates=job.spec.restart_strategy == "InPlace")
 
 
 def rpc_settings(spec: JobSpec) -> worker_env.Rpc:
@@ -66,7 +68,15 @@ def worker_service(job: DistributedJob) -> Json:
 
 
 def worker_jobs(job: DistributedJob, settings: AttemptSettings) -> list[Json]:
-    return [_indexed_job(job, role, settings) for role in job.spec.all_roles]
+    spec, roles = job.spec, job.spec.all_roles
+    bodies = [_indexed_job(job, role, settings) for role in roles]
+    if supervised.is_supervised(spec, settings.inheritance):
+        master = _first_roles_pod(job, settings.attempt, "{}")
+        port = (Ports.on_host(job.gang) if _on_host(job) else Ports()).metrics
+        plan = supervised.plan_of(spec, settings.attempt, settings.inheritance, master, port)
+        for body, role in zip(bodies, roles, strict=True):
+            supervised.supervise(body, spec, role, plan)
+    return bodies
 
 
 def all_children(job: DistributedJob, installation: Installation, password: str) -> list[Json]:
@@ -110,6 +120,10 @@ def _job_name(job: DistributedJob, role: RoleSpec, attempt: int) -> str:
     return names.shorten(job.gang.name, room) + suffix
 
 
+def _first_roles_pod(job: DistributedJob, attempt: int, index: str) -> str:
+    return f"{_job_name(job, job.spec.all_roles[0], attempt)}-{index}.{_subdomain(job)}"
+
+
 def _indexed_job(job: DistributedJob, role: RoleSpec, settings: AttemptSettings) -> Json:
     labels = {names.ROLE_LABEL: role.name, names.ATTEMPT_LABEL: str(settings.attempt)}
     metadata = job.gang.metadata(_job_name(job, role, settings.attempt), WORKER)
@@ -147,7 +161,7 @@ def _template(job: DistributedJob, role: RoleSpec, settings: AttemptSettings) ->
         ports = replace(ports, master=ports.listen) if _on_host(job) else replace(ports, listen=ports.master)
     world = worker_env.JobShape(
         roles=[worker_env.Role(one.name, one.nodes, one.procs_per_node) for one in roles],
-        master_addr=f"{_job_name(job, roles[0], settings.attempt)}-0.{_subdomain(job)}",
+        master_addr=_first_roles_pod(job, settings.attempt, "0"),
         master_port=ports.master,
         connect=spec.connect,
         rpc=rpc_settings(spec),

@@ -111,7 +111,7 @@ class JobPolicy:
             await stores.provide_password(cluster, self.gang)
         await workers.provide_service(cluster, job)
         if plan.launch:
-            await workers.launch(cluster, job, plan.status["attempt"], shards)
+            await workers.launch(cluster, job, plan.status)
 
     async def expire(self, decision: Decision) -> None:
         await self._cluster.api.delete(names.KIND, self.gang.namespace, self.gang.name, self.gang.id)

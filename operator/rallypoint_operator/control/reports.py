@@ -11,6 +11,7 @@ import aiohttp
 
 from rallypoint_common.address import Address
 from rallypoint_contracts import stalls, wire
+from rallypoint_contracts.restarts import LEDGER_PATH, Ledger
 from rallypoint_contracts.roster import Roster
 from rallypoint_contracts.shard_status import ShardStatus
 from rallypoint_contracts.stalls import ProgressReport
@@ -42,6 +43,7 @@ class StoreReader:
         self._cluster = cluster
         self._roster: Roster | None = None
         self._roster_expires = 0.0
+        self._ledger: Ledger | None = None
         self.progress: ProgressReport | None = None
         self._progress_expires = 0.0
         self._scrapes: dict[str, _Scrape] = {}
@@ -82,7 +84,12 @@ class StoreReader:
         reports = replace(reports, roster=self._roster, renewed_at=self._renewed_at)
         # After the roster, so that it is of no earlier generation than that.
         is_new = await self._read_progress(gang, shards.get(first))
-        return replace(reports, progress=self.progress, progress_is_old=not is_new)
+        # Last, so that it knows of any restart whose effects the others show.
+        if observed.shard_set is None or not any(job.supervised for job in observed.jobs):
+            self._ledger = None
+        elif first in shards:
+            self._ledger = await self._document(gang, shards[first], LEDGER_PATH, Ledger) or self._ledger
+        return replace(reports, progress=self.progress, progress_is_old=not is_new, ledger=self._ledger)
 
     async def _read_progress(self, gang: Gang, shard: Pod | None) -> bool:
         joined = self._roster and self._roster["first_arrival_at"]

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from urllib.parse import quote
 
+from rallypoint_contracts.status import JobStatus
 from rallypoint_operator.children import workers
 from rallypoint_operator.control import stores
 from rallypoint_operator.control.cluster import Cluster
 from rallypoint_operator.control.namespaces import read_limits
+from rallypoint_operator.lifecycle.in_place import inheritance
 from rallypoint_operator.names import Json
 from rallypoint_operator.spec.validation import DistributedJob
 
@@ -15,8 +17,9 @@ async def provide_service(cluster: Cluster, job: DistributedJob) -> None:
     await _create_missing(cluster, job, [workers.worker_service(job)])
 
 
-async def launch(cluster: Cluster, job: DistributedJob, attempt: int, shards: int) -> None:
+async def launch(cluster: Cluster, job: DistributedJob, status: JobStatus) -> None:
     """Raises ChildRejected."""
+    attempt, shards = status["attempt"], status["shards"]
     # After an upgrade, a new attempt's sidecars stay on the release that its shards run.
     shard_set = cluster.observed(job.gang).shard_set
     installation = replace(cluster.installation, image=shard_set.image) if shard_set else cluster.installation
@@ -25,6 +28,7 @@ async def launch(cluster: Cluster, job: DistributedJob, attempt: int, shards: in
     refusal = await stores.admission_refusal(cluster, request, workers.SAFE_SYSCTLS)
     inherited = await _account_pull_secrets(cluster, job) if installation.pull_secrets else {}
     details = workers.AttemptSettings(attempt, shards, installation, bool(refusal), inherited, limits)
+    details = replace(details, inheritance=inheritance(status))
     await _create_missing(cluster, job, workers.worker_jobs(job, details))
 
 

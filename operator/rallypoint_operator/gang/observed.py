@@ -36,6 +36,8 @@ class WorkerJob(Child):
     keeps_pods: bool = False
     """Its backoffLimit is lifted, so one pod's failure does not delete the others."""
     stopped: bool = False
+    supervised: bool = False
+    """Its pods restart in place, so they outlast the attempt that made them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,6 +66,7 @@ class Pod(Child):
     stopped: bool = False
     """Told to end at once, and to stay for its logs."""
     sysctl_refusal: str = ""
+    restart_rules: str = ""
     gates: tuple[str, ...] = ()
     """Its scheduling gates, if Kueue has set one that is ours to lift."""
 
@@ -144,6 +147,7 @@ def _job(body: Json, common: Json) -> WorkerJob:
         complete="Complete" in true or "SuccessCriteriaMet" in true,
         failure=plain(failed.get("message", "")) or failed.get("reason", ""),
         disrupted=failed.get("reason") == "PodFailurePolicy",
+        supervised=names.IN_PLACE_LABEL in body["metadata"]["labels"],
         keeps_pods=spec.get("backoffLimit", 0) > 0,
         stopped=spec.get("activeDeadlineSeconds") == STOP_DEADLINE,
     )
@@ -189,6 +193,7 @@ def _pod(body: Json, common: Json) -> Pod:
         removed_at=min(removals, default=None),
         disrupted=disruption.get("status") == "True",
         stopped=body["spec"].get("activeDeadlineSeconds") == STOP_DEADLINE,
+        restart_rules=metadata.get("annotations", {}).get(names.RULES_ANNOTATION, ""),
         gates=kueue.gates(body) if kueue.awaits_us(body) else (),
         sysctl_refusal=plain(status.get("message", "")) if status.get("reason") == "SysctlForbidden" else "",
     )

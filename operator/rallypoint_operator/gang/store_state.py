@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from rallypoint_contracts.restarts import Ledger
 from rallypoint_contracts.roster import Roster
 from rallypoint_contracts.shard_status import ShardStatus
 from rallypoint_contracts.stalls import ProgressReport
@@ -27,6 +28,8 @@ class StoreReports:
     progress: ProgressReport | None = None
     progress_is_old: bool = False
     """Shard 0 has not answered just now, so the report may be shown but not acted on."""
+    ledger: Ledger | None = None
+    """The last that was read, of a gang that restarts in place."""
 
     def of_attempt(self, attempt: int) -> "StoreReports":
         """For a gang whose attempts are the store's generations. A shard keeps its backlog through them."""

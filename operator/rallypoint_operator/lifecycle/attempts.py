@@ -50,7 +50,7 @@ def _next_step(facts: Facts, diagnosis: Diagnosis, pod_problem: str | None) -> P
     if settled and (plan := shortages.for_want_of_capacity(facts, pod_problem)):
         return plan
     if end:
-        return _end_attempt(facts, end)
+        return end_attempt(facts, end)
     return start_deadline.past_start_deadline(facts) or _carry_on(facts)
 
 
@@ -96,7 +96,7 @@ def _carry_on(facts: Facts) -> Plan:
     return Plan(facts.status, store="provide", patch=patches, wake_after=wake_after)
 
 
-def _end_attempt(facts: Facts, end: AttemptEnd) -> Plan:
+def end_attempt(facts: Facts, end: AttemptEnd) -> Plan:
     cause, first = end.cause, _first_failure(facts, end)
     ruling = ledger.ruling_on(facts, cause, first)
     facts = ledger.recorded(facts, cause, first, ruling)

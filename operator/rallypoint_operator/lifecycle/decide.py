@@ -12,7 +12,7 @@ from rallypoint_operator.gang.plan import Plan
 from rallypoint_operator.gang.progress import unstarted
 from rallypoint_operator.gang.statuses import changed
 from rallypoint_operator.gang.store_state import store_ready
-from rallypoint_operator.lifecycle import attempts, endings, withdrawal
+from rallypoint_operator.lifecycle import attempts, endings, in_place, withdrawal
 from rallypoint_operator.lifecycle.facts import Facts
 from rallypoint_operator.lifecycle.stopping import with_stopping_told
 
@@ -21,7 +21,7 @@ def decide(facts: Facts) -> Plan:
     # The shard count is kept in the status, since a later operator may have another default.
     first: JobStatus = {"attempt": 0, "restarts": 0, "shards": shard_count(facts.job)}
     facts = withdrawal.with_store_order(replace(facts, status=first | facts.status))
-    plan = with_stopping_told(facts, _step(facts))
+    plan = with_stopping_told(facts, in_place.around(facts, _step))
     return replace(plan, status=with_time_accounted(plan.status, facts.now))
 
 
@@ -69,7 +69,8 @@ def _advance(facts: Facts) -> Plan:
     if facts.rejection and facts.rejection.final:
         return endings.fail(facts, facts.rejection.reason, facts.rejection.message)
     if "launchTime" in facts.status:
-        return withdrawal.for_want_of_a_store(facts) or attempts.supervise(facts)
+        waiting = in_place.while_preparing(facts) or withdrawal.for_want_of_a_store(facts)
+        return waiting or attempts.supervise(facts)
     old_jobs = [job for job in facts.observed.jobs if job.attempt < facts.attempt]
     if old_jobs or any(pod.attempt < facts.attempt for pod in facts.live_workers):
         return Plan(facts.status_in(Phase.RESTARTING, facts.status.get("reason", "")), delete=old_jobs)
