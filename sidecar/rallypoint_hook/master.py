@@ -16,7 +16,8 @@ _DNS_DELAY = 40.0  # CoreDNS caches a denial for up to 30 s
 
 def addresses_of(host: str) -> list[str]:
     try:
-        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        # For a str, Python would first import its IDNA codec, which takes as long as a small job's init.
+        found = socket.getaddrinfo(host.encode() if host.isascii() else host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         return []
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))

@@ -83,6 +83,21 @@ def test_the_keys_of_one_request_are_limited_in_all():
     assert "keys of one request" in read(wire.HELLO, frame(wire.CHECK, [b"k" * 8192] * 2048))[1]
 
 
+@given(st.data())
+@settings(derandomize=True, database=None, deadline=None, max_examples=500)
+def test_the_shortcut_reads_a_request_as_the_reader_does_or_not_at_all(data):
+    whole = data.draw(st.sampled_from([encoded for encoded, _ in CURRENT]))
+    chunk = whole[: data.draw(st.integers(1, len(whole)))] + data.draw(st.binary(max_size=9))
+    if request := codec.lone_request(chunk):
+        assert read(wire.HELLO, chunk) == ([(codec.VALIDATE, codec.MAGIC), request], False)
+
+
+@pytest.mark.parametrize("key", [b"", b"/k", b"k" * 8193])
+def test_the_shortcut_takes_gets_adds_and_waits_within_the_limit(key):
+    for request in (codec.GET, key), (codec.ADD, key, -2), (codec.WAIT, [key]):
+        assert codec.lone_request(frame(*request)) == (request if len(key) <= codec.MAX_KEY else None)
+
+
 def test_watch_key_is_refused_by_name():
     assert "WATCH_KEY" in read(frame(7, b"/k"))[1]
 

@@ -57,6 +57,10 @@ def _leading_values(keys: Sequence[bytes], stored: Stored) -> tuple[list[bytes],
     return values, sizes, grown
 
 
+def _hand_over(key: bytes, done: Done[Stored], found: Found | RequestError) -> None:
+    done(found if isinstance(found, RequestError) else [found[key]])
+
+
 def gather(count: int, done: Done[list[Any]]) -> Callable[[Any], None]:
     """A callback for `count` calls. `done` then gets all their results, or the first error as it comes."""
     results: list[Any] = []
@@ -99,6 +103,15 @@ class Reader:
 
     def look_up(
         self, keys: Sequence[bytes], done: Done[Stored], read_ahead: bool = True, patient: bool = True
+    ) -> None:
+        if len(keys) == 1 and not is_write_once(key := keys[0]):
+            pipeline = self._pipelines[shard_of(key, len(self._pipelines))]
+            pipeline.read(self._keys_hash, keys, MAX_INLINE, partial(_hand_over, key, done))
+        else:
+            self._look_up_through_cache(keys, done, read_ahead, patient)
+
+    def _look_up_through_cache(
+        self, keys: Sequence[bytes], done: Done[Stored], read_ahead: bool, patient: bool
     ) -> None:
         stored = list(map(self.values.get, keys))
         if self._marks:

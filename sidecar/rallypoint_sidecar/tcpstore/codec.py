@@ -50,16 +50,22 @@ MAX_KEY_LIST: Final = 16 * 1024 * 1024
 Request: TypeAlias = tuple[Any, ...]
 
 _unpack_length = struct.Struct("<Q").unpack_from
+_unpack_lengths = struct.Struct("<QQ").unpack_from
 _unpack_integer = struct.Struct("<q").unpack_from
 encode_integer = struct.Struct("<q").pack
-_WAIT_FOR_ONE: Final = bytes([WAIT]) + encode_integer(1)
 
 
-def lone_read(data: bytes) -> bytes | None:
-    """The key, if `data` is exactly one GET, or one WAIT for one key: nearly all of Gloo's requests."""
-    start = 17 if data.startswith(_WAIT_FOR_ONE) else 9 if data[0] == GET else len(data) + 1
-    if len(data) >= start and _unpack_length(data, start - 8)[0] == len(data) - start:
-        return data[start:]
+def lone_request(data: bytes) -> Request | None:
+    """A shortcut for `data` that is exactly one GET, ADD or WAIT for one key, as nearly all requests are."""
+    op, size = data[0], len(data)
+    if op == GET:
+        if 9 <= size <= MAX_KEY and _unpack_length(data, 1)[0] == size - 9:
+            return GET, data[9:]
+    elif 17 <= size <= MAX_KEY:
+        if op == WAIT and _unpack_lengths(data, 1) == (1, size - 17):
+            return WAIT, [data[17:]]
+        if op == ADD and _unpack_length(data, 1)[0] == size - 17:
+            return ADD, data[9:-8], _unpack_integer(data, size - 8)[0]
     return None
 
 

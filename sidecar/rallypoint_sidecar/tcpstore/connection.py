@@ -82,8 +82,12 @@ class Connection(asyncio.Protocol):
             )
 
     def data_received(self, data: bytes) -> None:
-        if self._at_rest and (reply := self.session.answer_if_known(data)):
+        request = codec.lone_request(data) if self._at_rest else None
+        if request and (reply := self.session.answer_if_known(request)):
             self._transport.write(reply)
+        elif request and not self._server.stopping:
+            self._at_rest = False
+            self.session.serve_at_once(request)
         elif not self._input_ended:
             self._read_requests(data)
 

@@ -85,17 +85,27 @@ class Session:
         """Whether the next request would be served at once."""
         return self.client_reads and not (self.line or self._unacked or self._awaiting or self.wait)
 
-    def answer_if_known(self, data: bytes) -> bytes | None:
+    def answer_if_known(self, request: Request) -> bytes | None:
         """A shortcut for a session at rest. It gives the reply that `serve` would, at far less cost."""
-        key = codec.lone_read(data)
-        if key is None or (value := self._known(key)) is None:
+        op, value = request[0], None
+        if op == codec.WAIT:
+            value = self._known(request[1][0])
+        elif op == codec.GET:
+            key, prefetched = request[1], self._prefetched
+            value = prefetched[1][0] if prefetched and prefetched[0] == [key] else self._known(key)
+        if value is None:
             return None
         self._prefetched = None
-        self._activity.requests[data[0]] += 1
-        if data[0] == codec.GET:
+        self._activity.requests[op] += 1
+        if op == codec.GET:
             return encode_integer(len(value)) + value
         self._activity.waits[0] += 1
         return replies.READY
+
+    def serve_at_once(self, request: Request) -> None:
+        """Another, for a request with a reply: it need not stand in a line that is empty."""
+        self._activity.requests[request[0]] += 1
+        _HANDLERS[request[0]](self, request)
 
     @property
     def writing(self) -> bool:
