@@ -34,6 +34,10 @@ def host_metrics(up: bool, backlog: int, overflows: int, lost: bool) -> Iterator
     yield GaugeMetricFamily(PREFIX + "data_lost", "Whether the current attempt's data here is gone.", lost)
 
 
+def relay_metric(sidecars: int) -> Metric:
+    return GaugeMetricFamily(PREFIX + "relayed_sidecars", "Sidecars connected to this pod's relay.", sidecars)
+
+
 def registrar_metrics(activity: Activity) -> Iterator[Metric]:
     yield CounterMetricFamily(
         PREFIX + "unreadable_entries", "Events that the registrar skipped.", activity.unreadable_entries
@@ -43,7 +47,7 @@ def registrar_metrics(activity: Activity) -> Iterator[Metric]:
 def valkey_metrics(info: Mapping[str, str], own_connections: int, keys: int) -> Iterator[Metric]:
     connections = int(info["connected_clients"]) - own_connections
     cpu = float(info["used_cpu_sys"]) + float(info["used_cpu_user"])
-    yield GaugeMetricFamily(PREFIX + "open_connections", "Open links from sidecars.", connections)
+    yield GaugeMetricFamily(PREFIX + "open_connections", "Open links from sidecars and relays.", connections)
     yield GaugeMetricFamily(PREFIX + "keys", "TCPStore keys held, in all key spaces.", keys)
     yield GaugeMetricFamily(PREFIX + "memory_bytes", "Memory that Valkey uses.", int(info["used_memory"]))
     yield CounterMetricFamily(

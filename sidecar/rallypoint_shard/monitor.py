@@ -18,6 +18,7 @@ from rallypoint_engines.valkey.generation import GenerationRecord, UnreadableFor
 from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_engines.valkey.resp import RespConnection, ShardRefused
 from rallypoint_registrar.service import RegistrarService
+from rallypoint_relay.server import Relay
 from rallypoint_shard import exporter
 from rallypoint_shard.valkey import ShardSettings
 from rallypoint_signals.hosting import TreeTop, run_branch
@@ -30,8 +31,8 @@ _REGISTRAR_OUTAGE_TIMEOUT = 300.0
 
 
 class Monitor:
-    def __init__(self, settings: ShardSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: ShardSettings, relay: Relay) -> None:
+        self._settings, self._relay = settings, relay
         self._backlog = exporter.granted_backlog(settings.backlog)
         self._overflows_at_start = exporter.listen_overflows()
         self._connection: RespConnection | None = None
@@ -140,7 +141,8 @@ class Monitor:
         overflows = exporter.listen_overflows() - self._overflows_at_start
         lost = self._generation.lost
         own = exporter.host_metrics(up, self._backlog, overflows, lost)
-        return [*own, *exporter.registrar_metrics(self._registrar_activity), *from_valkey]
+        relayed = exporter.relay_metric(self._relay.sidecars)
+        return [*own, relayed, *exporter.registrar_metrics(self._registrar_activity), *from_valkey]
 
     async def _valkey_metrics(self, connection: RespConnection) -> list[Metric]:
         keys = await connection.call(b"EVAL_RO", _COUNT_KEYS, 0, layout.ROOT + b"*/space/*/keys")

@@ -67,7 +67,7 @@ async def run_sidecar(
     http_listener = listening_socket(settings.metrics) if settings.metrics else None
     activity = Activity()
     engine: Engine = (
-        ShardedEngine(settings.shards, settings.links, activity, home=settings.home)
+        ShardedEngine(settings.shards, settings.links, activity, home=settings.home, relays=settings.relays)
         if settings.shards
         else MemoryEngine()
     )

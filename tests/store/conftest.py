@@ -16,10 +16,16 @@ def stores(tmp_path_factory):
     """For each engine, the sidecars of one store. Tests share them, so each uses keys of its own."""
     with Services(tmp_path_factory.mktemp("stores")) as services:
         memory = services.sidecar()
-        yield {"sharded": services.sidecars(3, services.shards(3)), "memory": [memory.ready()] * 3}
+        tier = services.tier(3)
+        relayed = [services.relayed(tier, home=home) for home in (0, 0, 1)]
+        yield {
+            "sharded": services.sidecars(3, tier),
+            "relayed": [sidecar.ready() for sidecar in relayed],
+            "memory": [memory.ready()] * 3,
+        }
 
 
-@pytest.fixture(params=["memory", "sharded"])
+@pytest.fixture(params=["memory", "sharded", "relayed"])
 def sidecars(request, stores):
     return stores[request.param]
 
@@ -47,6 +53,6 @@ def connect():
 
 
 @pytest.fixture
-def relay():
+def interpose():
     with ExitStack() as stack:
         yield lambda shard: stack.enter_context(Proxy(shard))

@@ -33,9 +33,9 @@ def cache(shard, writer, reader, name):
     "kind",
     [kind if kind == "set" else pytest.param(kind, marks=pytest.mark.full) for kind in CHANGES],
 )
-def test_a_sidecar_behind_a_silent_link_never_serves_a_changed_key(services, relay, connect, kind):
+def test_a_sidecar_behind_a_silent_link_never_serves_a_changed_key(services, interpose, connect, kind):
     shard = services.shard().ready()
-    proxy = relay(shard)
+    proxy = interpose(shard)
     sidecars = [services.sidecar([shard]), services.sidecar([proxy])]
     writer, reader = (connect(sidecar.ready()) for sidecar in sidecars)
     cache(shard, writer, reader, ADDRESS)
@@ -49,9 +49,11 @@ def test_a_sidecar_behind_a_silent_link_never_serves_a_changed_key(services, rel
     assert reader.string() == value
 
 
-def test_a_sidecar_that_was_frozen_during_the_change_does_not_serve_the_old_value(services, relay, connect):
+def test_a_sidecar_that_was_frozen_during_the_change_does_not_serve_the_old_value(
+    services, interpose, connect
+):
     shard = services.shard().ready()
-    proxy = relay(shard)
+    proxy = interpose(shard)
     frozen = services.sidecar([proxy])
     writer, reader = connect(services.sidecar([shard]).ready()), connect(frozen.ready())
     cache(shard, writer, reader, ADDRESS)

@@ -79,9 +79,9 @@ def make_trouble(choose, shards, proxies, sidecars, rounds):
 
 
 @pytest.mark.parametrize("rounds", [3, pytest.param(40, marks=[pytest.mark.full, pytest.mark.timeout(1800)])])
-def test_every_key_stays_linearizable_and_no_client_fails(services, relay, connect, key, rounds):
+def test_every_key_stays_linearizable_and_no_client_fails(services, interpose, connect, key, rounds):
     shards = services.shards(SHARDS)
-    proxies = [[relay(shard) for shard in shards] for _ in range(SIDECARS)]
+    proxies = [[interpose(shard) for shard in shards] for _ in range(SIDECARS)]
     sidecars = [sidecar.ready() for sidecar in [services.sidecar(row) for row in proxies]]
     keys = {kind: [key(shard, SHARDS) for shard in range(SHARDS)] for kind in ("counter", "text", "queue")}
     stop = threading.Event()

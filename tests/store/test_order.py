@@ -11,10 +11,10 @@ GLOO_KEY = b"/default_pg/0//cpu//0/0"
 
 
 @pytest.fixture
-def slow_shard_0(services, relay, connect):
+def slow_shard_0(services, interpose, connect):
     """A writer's sidecar whose link to shard 0 is slow, and a reader with quick links."""
     shards = services.shards(2)
-    proxy = relay(shards[0])
+    proxy = interpose(shards[0])
     writing, reading = services.sidecar([proxy, shards[1]]), services.sidecar(shards)
     writing.ready()
     proxy.delay = 0.05

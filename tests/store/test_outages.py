@@ -38,8 +38,8 @@ def test_a_sidecar_started_before_its_shard_waits_for_it(services, connect, key)
 
 
 @pytest.mark.parametrize("op", [wire.ADD, wire.BARRIER, wire.APPEND, wire.QUEUE_PUSH, wire.QUEUE_POP])
-def test_a_change_whose_reply_was_lost_is_made_once(services, relay, connect, key, op):
-    proxy = relay(services.shard().ready())
+def test_a_change_whose_reply_was_lost_is_made_once(services, interpose, connect, key, op):
+    proxy = interpose(services.shard().ready())
     client, name = connect(services.sidecar([proxy]).ready()), key()
     client.send(wire.QUEUE_PUSH, name, b"first").send(wire.QUEUE_PUSH, name, b"second").sync()
     proxy.drop_reply_to = name
@@ -55,9 +55,9 @@ def test_a_change_whose_reply_was_lost_is_made_once(services, relay, connect, ke
     }[op]
 
 
-def test_wake_ups_during_a_cut_are_neither_missed_nor_invented(services, relay, connect, key):
+def test_wake_ups_during_a_cut_are_neither_missed_nor_invented(services, interpose, connect, key):
     shard = services.shard().ready()
-    proxy = relay(shard)
+    proxy = interpose(shard)
     sidecar, writer = services.sidecar([proxy]).ready(), connect(services.sidecar([shard]).ready())
     fleeting, queue, barrier, untouched = key(), key(), key(), key()
     waiting, first, second, still = (
@@ -75,9 +75,9 @@ def test_wake_ups_during_a_cut_are_neither_missed_nor_invented(services, relay, 
     assert second.sync() == still.sync() == b""
 
 
-def test_an_item_meant_for_a_consumer_that_gave_up_goes_to_the_next(services, relay, connect, key):
+def test_an_item_meant_for_a_consumer_that_gave_up_goes_to_the_next(services, interpose, connect, key):
     shard = services.shard().ready()
-    proxy, queue = relay(shard), key()
+    proxy, queue = interpose(shard), key()
     sidecar, other = services.sidecar([proxy]).ready(), services.sidecar([shard]).ready()
     first, second = connect(sidecar).park(queue), connect(other).park(queue)
     proxy.swallow = b"withdraw"
@@ -100,8 +100,8 @@ def test_a_dead_sidecars_consumer_swallows_no_item(services, connect, key):
     assert consumer.byte() == 0
 
 
-def test_a_link_that_connects_but_never_delivers_is_an_outage_too(services, relay, connect, key):
-    proxy = relay(services.shard().ready())
+def test_a_link_that_connects_but_never_delivers_is_an_outage_too(services, interpose, connect, key):
+    proxy = interpose(services.shard().ready())
     sidecar, name = services.sidecar([proxy], "--outage-timeout", 4).ready(), key()
     proxy.swallow = name
     assert connect(sidecar).send(wire.ADD, name, 1).is_closed()
@@ -109,9 +109,9 @@ def test_a_link_that_connects_but_never_delivers_is_an_outage_too(services, rela
     wait_until(lambda: not connect(sidecar).send(wire.CHECK, [name]).is_closed())
 
 
-def test_an_old_client_that_gave_up_during_an_outage_gets_no_stray_wake_up(services, relay, connect, key):
+def test_an_old_client_that_gave_up_during_an_outage_gets_no_stray_wake_up(services, interpose, connect, key):
     old_set, old_add, old_wait = 0, 3, 5
-    proxy = relay(services.shard().ready())
+    proxy = interpose(services.shard().ready())
     sidecar, name = services.sidecar([proxy]).ready(), key()
     cut_off(proxy, sidecar)
     client = connect(sidecar, hello=wire.frame(old_set, name, b"6") + wire.frame(old_wait, [name, name]))
@@ -158,8 +158,8 @@ def test_a_killed_shard_keeps_its_keys_and_its_waiters(services, connect, key):
     assert sidecar.metric("sidecar_shard_reconnects_total") == 1
 
 
-def test_a_wait_ends_at_the_clients_timeout_during_an_outage(services, relay, connect, key):
-    proxy = relay(services.shard().ready())
+def test_a_wait_ends_at_the_clients_timeout_during_an_outage(services, interpose, connect, key):
+    proxy = interpose(services.shard().ready())
     sidecar, name, barrier = services.sidecar([proxy]).ready(), key(), key()
     cut_off(proxy, sidecar)
     client = connect(sidecar)

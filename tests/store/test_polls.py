@@ -19,9 +19,9 @@ def poll(rank, *more):
 
 
 @pytest.mark.parametrize("mishap", ["gone", "frozen", "emptied", "unanswered"])
-def test_polls_are_answered_whenever_the_first_one_came(services, relay, connect, key, mishap):
+def test_polls_are_answered_whenever_the_first_one_came(services, interpose, connect, key, mishap):
     shard = services.shard().ready()
-    proxy = relay(shard)
+    proxy = interpose(shard)
     sidecar = services.sidecar([proxy], "--outage-timeout", OUTAGE_TIMEOUT).ready()
     rank = connect(sidecar, timeout=OUTAGE_TIMEOUT)
     if mishap == "unanswered":
@@ -42,9 +42,9 @@ def test_polls_are_answered_whenever_the_first_one_came(services, relay, connect
     assert not sidecar.is_ready()
 
 
-def test_a_signal_that_came_during_an_outage_is_seen_after_it(services, relay, connect):
+def test_a_signal_that_came_during_an_outage_is_seen_after_it(services, interpose, connect):
     shard = services.shard().ready()
-    proxy = relay(shard)
+    proxy = interpose(shard)
     sidecar = services.sidecar([proxy], "--outage-timeout", OUTAGE_TIMEOUT)
     failing, rank = connect(services.sidecar([shard]).ready()), connect(sidecar.ready())
     assert not poll(rank)

@@ -85,9 +85,9 @@ def test_nothing_is_left_of_a_grown_value_that_was_replaced(store, connect, key)
         assert ask(shard, "KEYS", "*/grown/*") == []
 
 
-def test_a_failed_swap_does_not_log_the_value_and_survives_a_lost_reply(services, relay, connect, key):
+def test_a_failed_swap_does_not_log_the_value_and_survives_a_lost_reply(services, interpose, connect, key):
     shard, name, value = services.shard().ready(), key(), b"state" * 20_000
-    proxy = relay(shard)
+    proxy = interpose(shard)
     client = connect(services.sidecar([proxy]).ready())
     client.set(name, value)
     proxy.drop_reply_to = b"swap"

@@ -10,6 +10,7 @@ import time
 import urllib.error
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
@@ -133,6 +134,15 @@ def has_ended(process):
         return True
 
 
+def _place():
+    port = free_port()
+    return SimpleNamespace(host="127.0.0.1", port=port, address=f"127.0.0.1:{port}")
+
+
+def _addresses(places):
+    return ",".join(place.address for place in places)
+
+
 class Services:
     """Starts services in a folder and ends them all on exit."""
 
@@ -153,9 +163,27 @@ class Services:
     def shards(self, count):
         return [shard.ready() for shard in [self.shard() for _ in range(count)]]
 
+    def tier(self, count, between=lambda shard: shard, **options):
+        """Shards with a `relay` each. Relays reach a shard at what `between` makes of its place."""
+        places = [_place() for _ in range(count)]
+        peers = [between(place) for place in places]
+        shards = []
+        for place, peer in zip(places, peers, strict=True):
+            relay = _place()
+            flags = ["--shards", _addresses(peers), "--relay-port", relay.port]
+            shards.append(self.shard(*flags, port=place.port, **options))
+            shards[-1].relay, shards[-1].peer = relay, peer
+        return [shard.ready() for shard in shards]
+
+    def relayed(self, shards, *flags, relays=None, home=None, **options):
+        """A sidecar that goes through the relays of a `tier`."""
+        relays = _addresses(relays or [shard.relay for shard in shards])
+        node = [] if home is None else ["--node", home]
+        return self.sidecar(shards, "--relays", relays, *node, *flags, **options)
+
     def sidecar(self, shards=(), *flags, **options):
         """`shards` are anything with an `address`; without any, the sidecar keeps its keys in memory."""
-        links = ["--shards", ",".join(shard.address for shard in shards)] if shards else []
+        links = ["--shards", _addresses(shards)] if shards else []
         return self._start("sidecar", [*links, *flags], **options)
 
     def sidecars(self, count, shards, *flags):

@@ -1,4 +1,4 @@
-"""A TCP relay between sidecars and a real shard, which can be told to misbehave."""
+"""A TCP proxy before a real shard or relay, which can be told to misbehave."""
 
 import contextlib
 import socket

@@ -35,6 +35,12 @@ from rallypoint_shard.valkey import ShardSettings
     help="Every shard, this one too, in the sidecars' order. It then merges what its pods tell shard 0.",
 )
 @click.option(
+    "--relay-port",
+    type=options.PORT,
+    metavar="PORT",
+    help="Serve sidecars that have --relays here, and merge their requests for every shard. Needs --shards.",
+)
+@click.option(
     "--restart-rules",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Where the operator puts the rules for restarts in place, once a running job's have changed.",
@@ -46,6 +52,7 @@ def command(
     metrics_host: str | None,
     backlog: int,
     shards: tuple[Address, ...] | None,
+    relay_port: int | None,
     restart_rules: Path | None,
 ) -> None:
     """Run one shard of the store: a tuned valkey-server and its exporter.
@@ -57,7 +64,11 @@ def command(
         raise click.UsageError(
             f"a shard on {listen} can be reached from other hosts: set {PASSWORD_VARIABLE}"
         )
+    if relay_port and not shards:
+        raise click.UsageError("--relay-port needs --shards")
     options.log_to_stderr()
     metrics = options.metrics_address(listen, metrics_host, metrics_port)
-    settings = ShardSettings(listen, folder, backlog, password, shards or (), restart_rules=restart_rules)
+    settings = ShardSettings(
+        listen, folder, backlog, password, shards or (), relay_port, restart_rules=restart_rules
+    )
     run_until_signalled(run_shard(settings, metrics))

@@ -21,6 +21,18 @@ from rallypoint_sidecar.app import SidecarSettings, run_sidecar
     metavar="HOST:PORT,...",
     help="The shards, in the same order on every sidecar. Without them, keys are kept in memory.",
 )
+@click.option(
+    "--relays",
+    type=options.addresses,
+    metavar="HOST:PORT,...",
+    help="Each shard's --relay-port, in the order of --shards. The sidecar connects to one of them alone.",
+)
+@click.option(
+    "--pods-per-relay",
+    type=click.IntRange(1),
+    default=1,
+    help="How many nodes with consecutive numbers in their --node names share a relay.",
+)
 @options.metrics_options
 @click.option(
     "--outage-timeout",
@@ -54,6 +66,8 @@ from rallypoint_sidecar.app import SidecarSettings, run_sidecar
 def command(
     listen: Address,
     shards: tuple[Address, ...] | None,
+    relays: tuple[Address, ...] | None,
+    pods_per_relay: int,
     metrics_port: int | None,
     metrics_host: str | None,
     outage_timeout: float,
@@ -67,10 +81,14 @@ def command(
 
     The shards' password is read from RALLYPOINT_PASSWORD.
     """
+    if relays and len(relays) != len(shards or ()):
+        raise click.UsageError("--relays must name one relay for each of --shards")
     options.log_to_stderr()
     links = LinkSettings(attempt, os.environ.get(PASSWORD_VARIABLE), outage_timeout)
     metrics = options.metrics_address(listen, metrics_host, metrics_port)
-    settings = SidecarSettings(listen, shards or (), links, metrics, hook_dir, node, follow_attempts)
+    settings = SidecarSettings(
+        listen, shards or (), links, metrics, hook_dir, node, follow_attempts, relays or (), pods_per_relay
+    )
     if in_place is not None:
         _serve_in_place(in_place, settings)
     elif (following := run_until_signalled(run_sidecar(settings))) is not None:

@@ -7,15 +7,14 @@ from weakref import WeakValueDictionary
 
 from rallypoint_common.address import Address
 from rallypoint_engines.activity import Activity
-from rallypoint_engines.interface import nothing
 from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.cache import WriteOnceCache
 from rallypoint_engines.valkey.channels import LinkChannels
+from rallypoint_engines.valkey.direct import DirectAccess
 from rallypoint_engines.valkey.journals import Follower, follower_counts
 from rallypoint_engines.valkey.link import Link, LinkSettings
-from rallypoint_engines.valkey.pacing import Pacer
+from rallypoint_engines.valkey.relay_access import RelayAccess
 from rallypoint_engines.valkey.space import ShardedSpace
-from rallypoint_engines.valkey.timing import LookUpTurns
 from rallypoint_engines.valkey.usage import ShardUsage
 
 _CLOSE_TIMEOUT = 5.0
@@ -29,23 +28,24 @@ class ShardedEngine:
         activity: Activity,
         shard_count: int | None = None,
         home: int = 0,
+        relays: Sequence[Address] = (),
     ) -> None:
         """The registrar needs journals alone, so it names only shard 0, and gives the true `shard_count`."""
-        pacer, look_ups = Pacer(activity), LookUpTurns()
         self.home = home
         self._generation = settings.generation
         self._cache = WriteOnceCache()
-        self._links = [
-            Link(address, b"%d/%d" % (index, shard_count or len(shards)), settings, pacer, look_ups, activity)
-            for index, address in enumerate(shards)
-        ]
-        for index, link in enumerate(self._links):
+        self._access = (
+            RelayAccess(shards, relays, home, settings, activity)
+            if relays
+            else DirectAccess(dict(enumerate(shards)), shard_count or len(shards), settings, activity)
+        )
+        self._links: Sequence[Link] = self._access.links
+        for link in self._links:
             link.on_stale = self._cache.clear
-            link.neighbour = self._links[index - 1] if len(shards) > 1 else None
         self._pipelines = [link.pipeline for link in self._links]
         self.channels = [LinkChannels(link) for link in self._links]
         self._spaces: WeakValueDictionary[str, ShardedSpace] = WeakValueDictionary()
-        self._tasks = [asyncio.create_task(link.run()) for link in self._links]
+        self._task = asyncio.create_task(self._access.run())
 
     @property
     def unready(self) -> str | None:
@@ -63,24 +63,15 @@ class ShardedEngine:
 
     async def run(self) -> None:
         """The links run by themselves. This waits until one cannot go on, and raises its error."""
-        ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
-        ended.pop().result()
+        await asyncio.shield(self._task)
 
     def claim(self, in_use: bool, waiting: bool) -> None:
         """Show every shard what `usage` counts, for as long as this sidecar's links last."""
-        for channel, holds in zip(layout.usage_channels(self._generation), (in_use, waiting), strict=True):
-            for link in self._links:
-                if holds:
-                    link.subscribe(channel, nothing)
-                else:
-                    link.unsubscribe(channel)
+        self._access.claim(in_use, waiting)
 
     async def usage(self) -> list[ShardUsage] | None:
         """None unless every shard answers."""
-        try:
-            return [await link.usage() for link in self._links]
-        except OSError:
-            return None
+        return await self._access.usage()
 
     def space(self, name: str) -> ShardedSpace:
         space = self._spaces.get(name)
@@ -113,6 +104,7 @@ class ShardedEngine:
                     while any(pipeline.busy for pipeline in self._pipelines):
                         await asyncio.sleep(0.005)
         finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            self._task.cancel()
+            await asyncio.gather(self._task, return_exceptions=True)
+            for link in self._links:
+                link.close()

@@ -2,6 +2,8 @@
 
     rp/attempt                       hash: the newest generation's number, epoch, place, format and loss
     rp/<generation>/links            hash: each link's last round number and its reply, in MessagePack
+    rp/<generation>/receipts/<id>    hash: for a relay's flight, from the rounds in it to their results
+    rp/<generation>/fences/<id>      set: the slots of a relay whose connections have ended
     rp/<generation>/mutable          set: prefixes of cached keys that were changed after all (see leases.py)
     rp/<generation>/journal/<name>   list, on shard 0; each entry is also published, after its number
     rp/<generation>/space/<name>/
@@ -9,10 +11,11 @@
         bulk                         hash: the long values, apart so that no read fetches too much
         grown/<key>                  string: a long value that grew by appending, and is not in `bulk`
         queue/<key>                  list of items
-        waiters/<key>                list of tokens, oldest first; a token is a link's id and a serial number
+        waiters/<key>                list of tokens, oldest first; one element may hold a relay's crowd
         older/<key>                  sorted set: the head of such a list, once it was too long to search
 
-A key lives on shard crc32(key) mod the number of shards.
+A key lives on shard crc32(key) mod the number of shards. A token is an address and a serial number, and an
+address is the id of a link or a relay, and a slot.
 
 Format 1 has no grown values, and its sidecars check no format. They call a function of a known name, and
 load their own only if none has it. So a stand-in takes that name. Its greeting moves all grown values back
@@ -34,7 +37,12 @@ BULK_MARK = b"\xffrp-bulk:"
 GROWN = b"+"
 MAX_INLINE = 8192
 LINK_ID_SIZE = 16
-TOKEN_SIZE = LINK_ID_SIZE + 12
+SLOT_SIZE = 6
+NO_SLOT = b"0" * SLOT_SIZE  # of a link that has its own connection
+ADDRESS_SIZE = LINK_ID_SIZE + SLOT_SIZE
+TOKEN_SIZE = ADDRESS_SIZE + 6
+# What a shard may answer to a greeting, and then means for good.
+OBSOLETE_VERDICTS = (b"lost", b"superseded")
 
 
 def shard_of(key: bytes, shards: int) -> int:
@@ -69,7 +77,7 @@ def _lua_constant(name: str, value: bytes | int) -> str:
 
 _SHARED = (
     *("FORMAT", "ROOT", "GENERATION_KEY", "NOTICE_CHANNEL", "MUTABLE_CHANNEL", "WAKE_CHANNEL"),
-    *("BULK_MARK", "GROWN", "MAX_INLINE", "LINK_ID_SIZE", "TOKEN_SIZE"),
+    *("BULK_MARK", "GROWN", "MAX_INLINE", "LINK_ID_SIZE", "NO_SLOT", "ADDRESS_SIZE", "TOKEN_SIZE"),
 )
 _SOURCE = "\n".join(
     [

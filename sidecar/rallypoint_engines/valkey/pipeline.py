@@ -10,45 +10,53 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 from rallypoint_common.errors import OutageError, RequestError
 from rallypoint_engines.interface import Done, nothing
 from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.leases import RETRY_AFTER, Lease
 from rallypoint_engines.valkey.pacing import Pacer
-from rallypoint_engines.valkey.resp import Command, RespConnection
+from rallypoint_engines.valkey.resp import Command
 from rallypoint_engines.valkey.rounds import Callback, Found, Round, must_wait_for_leases
 
 # What may pile up while the shard is away. Clients that stay connected are held back long before this.
 MAX_BACKLOG_ROUNDS = 200
 MAX_BACKLOG_BYTES = 64 * 1024 * 1024
+_SERIAL_SIZE = layout.TOKEN_SIZE - layout.ADDRESS_SIZE
+
+
+class Carrier(Protocol):
+    """Takes rounds to the shard, for as long as one connection lasts."""
+
+    def carry(self, batch: Round, on_replies: Callable[[list[Any]], None]) -> None: ...
+
+    def abort(self, reason: str) -> None: ...
 
 
 class WakeToken:
-    """One waiter's place in one key's list on the shard."""
+    """One waiter's place in one key's list on the shard, where it has the pipeline's address before it."""
 
-    __slots__ = ("enlisted", "id", "key", "on_end", "space")
+    __slots__ = ("enlisted", "key", "on_end", "serial", "space")
 
-    def __init__(self, token_id: bytes, space: bytes, key: bytes, on_end: Done[None]) -> None:
-        self.id, self.space, self.key = token_id, space, key
+    def __init__(self, serial: bytes, space: bytes, key: bytes, on_end: Done[None]) -> None:
+        self.serial, self.space, self.key = serial, space, key
         self.on_end: Done[None] | None = on_end  # None once withdrawn
         self.enlisted = False
 
 
 class Pipeline:
-    def __init__(self, generation: int, pacer: Pacer) -> None:
+    def __init__(self, pacer: Pacer) -> None:
         self.id = secrets.token_hex(layout.LINK_ID_SIZE // 2).encode()
-        self.links_key = layout.links_key(generation)
         self.acknowledged = 0
         # While set, requests fail at once. `on_refused` hears of each.
         self.refusal: RequestError | None = None
         self.on_refused: Callable[[], None] = nothing
         self.on_served: Callable[[], None] = nothing
-        self.lease = Lease(self._renew_lease)
-        self._sent_at = 0.0
+        self.lease = Lease(self.probe)
+        self._address = self.id + layout.NO_SLOT
         self._pacer = pacer
-        self._connection: RespConnection | None = None
+        self._connection: Carrier | None = None
         self._rounds: deque[Round] = deque()
         self._in_flight = False
         self._due = False
@@ -118,7 +126,8 @@ class Pipeline:
         if self.refusal is None or isinstance(self.refusal, OutageError):
             self._open_round().change(op, space, key, argument, b"", done)
 
-    def _renew_lease(self) -> None:
+    def probe(self) -> None:
+        """Makes sure of a round trip."""
         if self._connection and not self._rounds:
             self._rounds.append(Round())
             self.flush()
@@ -129,51 +138,57 @@ class Pipeline:
         self, op: bytes, space: bytes, key: bytes, size: int, on_answer: Callback, on_end: Done[None]
     ) -> WakeToken:
         """`on_answer` gets the shard's answer to `op`. `on_end` runs on a wake-up, which may come first."""
-        token = WakeToken(b"%b%012x" % (self.id, next(self._serials)), space, key, on_end)
+        token = WakeToken(next(self._serials).to_bytes(_SERIAL_SIZE), space, key, on_end)
         if batch := self._admit(on_answer):
-            self._tokens[token.id] = token
-            batch.enlist(op, space, key, token.id, size, partial(self._answered, token, on_answer))
+            self._tokens[token.serial] = token
+            answered = partial(self._answered, token, on_answer)
+            batch.enlist(op, space, key, self._address + token.serial, size, answered)
         return token
 
     def _answered(self, token: WakeToken, on_answer: Callback, answer: object) -> None:
         token.enlisted = True
         if answer == 0:
-            self._end(token.id)
+            self._end(token.serial)
         elif answer is None:
-            self._tokens.pop(token.id, None)
+            self._tokens.pop(token.serial, None)
         elif token.on_end is None:
             self.withdraw(token)
         on_answer(answer)
 
     def withdraw(self, token: WakeToken) -> None:
         token.on_end = None
-        if token.enlisted and token.id in self._tokens:
-            del self._tokens[token.id]
-            self.post(b"withdraw", token.space, token.key, token.id)
+        if token.enlisted and token.serial in self._tokens:
+            del self._tokens[token.serial]
+            self.post(b"withdraw", token.space, token.key, self._address + token.serial)
 
     def wake(self, token_ids: bytes) -> None:
-        for at in range(0, len(token_ids), layout.TOKEN_SIZE):
-            token = self._tokens.get(token_ids[at : at + layout.TOKEN_SIZE])
+        for at in range(layout.ADDRESS_SIZE, len(token_ids), layout.TOKEN_SIZE):
+            token = self._tokens.get(token_ids[at : at + _SERIAL_SIZE])
             # One that was withdrawn too early stays, so that its withdrawal passes a pushed item on.
             if token and token.on_end:
-                self._end(token.id)
+                self._end(token.serial)
 
-    def _end(self, token_id: bytes) -> None:
-        token = self._tokens.pop(token_id, None)
+    def _end(self, serial: bytes) -> None:
+        token = self._tokens.pop(serial, None)
         if token and token.on_end:
             token.on_end(None)
 
-    def _rechecked(self, token_id: bytes, still_waiting: object) -> None:
+    def _rechecked(self, serial: bytes, still_waiting: object) -> None:
         if still_waiting == 0:
-            self._end(token_id)
+            self._end(serial)
 
     # Sending
 
-    def resume(self, connection: RespConnection) -> None:
+    def resume(self, connection: Carrier, address: bytes) -> None:
+        """Wake-ups now come to `address`."""
         self._connection, self.refusal, self._in_flight = connection, None, False
+        before, self._address = self._address, address
+        if address != before and self._rounds:
+            self._rounds[-1].open = False  # tokens that a round merges have one address
         # Wake-ups that were published while we were away are lost, but the shard's lists tell of them.
-        for token in self._tokens.values():
-            self.post(b"recheck", token.space, token.key, token.id, partial(self._rechecked, token.id))
+        for serial, token in self._tokens.items():
+            op, moved = (b"recheck", b"") if address == before else (b"readdress", address + serial)
+            self.post(op, token.space, token.key, before + serial + moved, partial(self._rechecked, serial))
         self.flush()
 
     def pause(self) -> None:
@@ -199,10 +214,11 @@ class Pipeline:
             batch.number = self.acknowledged + 1
         if self.lease.mutable:
             batch.guarded = [pair for pair in batch.guarded if not self.lease.may_change(b"".join(pair))]
-        self._in_flight, self._due, self._sent_at = True, len(self._rounds) > 1, monotonic()
-        self._connection.send(*batch.encode(self.links_key, self.id), self._on_replies)
+        self._in_flight, self._due = True, len(self._rounds) > 1
+        batch.first_sent = batch.first_sent or monotonic()
+        self._connection.carry(batch, self._on_replies)
 
-    def _send_again(self, connection: RespConnection) -> None:
+    def _send_again(self, connection: Carrier) -> None:
         if connection is self._connection:
             self._in_flight = False
             self.flush()
@@ -218,7 +234,7 @@ class Pipeline:
             else:
                 self._connection.abort(refusal)
             return
-        self.lease.since = self._sent_at
+        self.lease.since = batch.first_sent
         self._rounds.popleft()
         self._in_flight, self.refusal = False, None
         self.on_served()

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias, cast
 import hiredis
 
 from rallypoint_common.address import Address
+from rallypoint_engines.interface import nothing
 from rallypoint_engines.valkey.layout import FORMAT
 
 Command: TypeAlias = tuple[bytes | int, ...]
@@ -87,6 +88,9 @@ class RespConnection(asyncio.Protocol):
         if not self._transport.is_closing():
             self._expected.append((count, on_replies))
             self._transport.writelines(pieces)
+
+    def ping(self) -> None:
+        self.send([pack((b"PING",))], 1, nothing)
 
     def subscribe(self, *channels: bytes) -> None:
         self._tell((b"SUBSCRIBE", *channels))

@@ -60,6 +60,7 @@ class _Reads:
 
     def __init__(self) -> None:
         self.keys: dict[bytes, None] = {}
+        self.size_each = 0
         self.callers: list[Done[Found]] = []
 
     def __call__(self, result: list[bytes | None] | RequestError) -> None:
@@ -69,7 +70,7 @@ class _Reads:
             done(found)
 
 
-def _read_command(source: bytes, keys: Iterable[bytes]) -> Command:
+def read_command(source: bytes, keys: Iterable[bytes]) -> Command:
     """`source` names a hash or, if it ends in a slash, is the prefix of strings."""
     if source.endswith(b"/"):
         return (b"MGET", *(source + key for key in keys))
@@ -86,6 +87,7 @@ class Round:
         self.requests = 0
         self.size = 0
         self.number = 0
+        self.first_sent = 0.0
         self.guarded: list[
             tuple[bytes, bytes]
         ] = []  # the changed keys that a cache may hold, with their spaces
@@ -156,6 +158,7 @@ class Round:
         reads = self._reads.get(hash_name) or self._reads.setdefault(hash_name, _Reads())
         before = len(reads.keys)
         reads.keys.update(dict.fromkeys(keys))
+        reads.size_each = max(reads.size_each, size_each)
         reads.callers.append(done)
         self._count((len(reads.keys) - before) * size_each)
 
@@ -173,9 +176,16 @@ class Round:
         else:
             # Without this, a shard that was emptied under us would answer that every key is missing.
             pieces = [pack((b"HEXISTS", links_key, link))]
-        pieces += [pack(_read_command(name, reads.keys)) for name, reads in self._reads.items()]
+        pieces += [pack(read_command(name, reads.keys)) for name, reads in self._reads.items()]
         pieces += map(pack, self._queries)
         return pieces, 1 + len(self._reads) + len(self._queries)
+
+    def parts(
+        self,
+    ) -> tuple[list[bytes | int], list[bytes], list[tuple[bytes, list[bytes], int]], list[Command]]:
+        """For a relay to merge: the changes, what they guard, the reads and the queries."""
+        reads = [(name, list(reads.keys), reads.size_each) for name, reads in self._reads.items()]
+        return self._arguments, list(chain(*self.guarded)), reads, self._queries
 
     def refusal(self, replies: list[Any]) -> str | None:
         """Why the shard did not serve this round, if it did not."""

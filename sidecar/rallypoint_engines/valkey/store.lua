@@ -108,15 +108,35 @@ local function waiter_keys(space, key)
   return space .. 'waiters/' .. key, space .. 'older/' .. key
 end
 
--- A list is the cheapest to join and to wake, but not to search.
-local function index_if_long(list, older)
-  if call('LLEN', list) <= MAX_SEARCHED then return end
+local function split_tokens(joined)
+  local tokens = {}
+  for at = 1, #joined, TOKEN_SIZE do tokens[#tokens + 1] = string.sub(joined, at, at + TOKEN_SIZE - 1) end
+  return tokens
+end
+
+-- A list is the cheapest to join and to wake, but not to search. Nor can a token be found in a crowd.
+local function index(list, older)
   local last = call('ZRANGE', older, '-1', '-1', 'WITHSCORES')[2] or 0
-  for at, token in ipairs(call('LRANGE', list, '0', '-1')) do
-    if token ~= OLDER then call('ZADD', older, last + at, token) end
+  for _, element in ipairs(call('LRANGE', list, '0', '-1')) do
+    for _, token in ipairs(element == OLDER and {} or split_tokens(element)) do
+      last = last + 1
+      call('ZADD', older, last, token)
+    end
   end
   call('DEL', list)
   call('RPUSH', list, OLDER)
+end
+
+local function slot_of(token)
+  return string.sub(token, LINK_ID_SIZE + 1, ADDRESS_SIZE)
+end
+
+local function make_searchable(list, older, token)
+  if call('LLEN', list) > MAX_SEARCHED then return index(list, older) end
+  if slot_of(token) == NO_SLOT then return end
+  for _, element in ipairs(call('LRANGE', list, '0', '-1')) do
+    if #element > TOKEN_SIZE then return index(list, older) end
+  end
 end
 
 local function remove_token(list, older, token)
@@ -147,15 +167,26 @@ local function wake_all(space, key)
   end
 end
 
--- The first token whose link has received it, if any.
+-- `name` is any key of the generation.
+local function fences_key(name, link)
+  return string.match(name, '^.-/.-/') .. 'fences/' .. link
+end
+
+local function is_fenced(name, link, slot)
+  return slot ~= NO_SLOT and call('SISMEMBER', fences_key(name, link), slot) == 1
+end
+
+-- The first token whose link has received it, or the first crowd, if any.
 local function wake_first(range_command, name, away)
   local at = 0
   repeat
     local tokens = call(range_command, name, at, 2 * at)
     for _, token in ipairs(tokens) do
-      local link = string.sub(token, 1, LINK_ID_SIZE)
-      if not away[link] and call('PUBLISH', WAKE_CHANNEL .. link, token) > 0 then return token end
-      away[link] = true
+      if #token > TOKEN_SIZE then return token end
+      local link, address = string.sub(token, 1, LINK_ID_SIZE), string.sub(token, 1, ADDRESS_SIZE)
+      local present = not (away[address] or is_fenced(name, link, slot_of(token)))
+      if present and call('PUBLISH', WAKE_CHANNEL .. link, token) > 0 then return token end
+      away[address] = true
     end
     at = at + #tokens
   until #tokens == 0
@@ -169,13 +200,18 @@ local function wake_oldest(space, key)
   if oldest == OLDER then
     oldest, woken = call('ZRANGE', older, '0', '0')[1], wake_first('ZRANGE', older, away)
   end
-  remove_token(list, older, woken or wake_first('LRANGE', list, away) or oldest)
+  woken = woken or wake_first('LRANGE', list, away) or oldest
+  if #woken <= TOKEN_SIZE then return remove_token(list, older, woken) end
+  index(list, older)
+  return wake_oldest(space, key)
 end
 
+local calling_relay  -- its id, during a flight
+
+-- A relay's own tokens stay joined, as a crowd, so that a shard pays for each relay and not for each rank.
 local function enlist(space, key, joined)
-  local tokens = {}
-  for at = 1, #joined, TOKEN_SIZE do tokens[#tokens + 1] = string.sub(joined, at, at + TOKEN_SIZE - 1) end
-  call('RPUSH', space .. 'waiters/' .. key, unpack(tokens))
+  local crowd = calling_relay and string.sub(joined, 1, LINK_ID_SIZE) == calling_relay
+  call('RPUSH', space .. 'waiters/' .. key, unpack(crowd and {joined} or split_tokens(joined)))
 end
 
 -- Operations. Each takes a key space, a key and two arguments.
@@ -263,7 +299,7 @@ function ops.pop(space, key)
   return {call('LLEN', queue), call('LPOP', queue) or ''}
 end
 
--- park, barrier and recheck return 1 while the tokens wait, and 0 if they need not.
+-- park, barrier, recheck and readdress return 1 while the tokens wait, and 0 if they need not.
 function ops.park(space, key, tokens)
   if call('HEXISTS', space .. 'keys', key) == 1 or call('EXISTS', space .. 'queue/' .. key) == 1 then return 0 end
   enlist(space, key, tokens)
@@ -283,13 +319,28 @@ end
 
 function ops.recheck(space, key, token)
   local list, older = waiter_keys(space, key)
-  index_if_long(list, older)
+  make_searchable(list, older, token)
   return (call('LPOS', list, token) or call('ZSCORE', older, token)) and 1 or 0
+end
+
+-- The second token takes the place of the first.
+function ops.readdress(space, key, tokens)
+  local list, older = waiter_keys(space, key)
+  local old, new = unpack(split_tokens(tokens))
+  make_searchable(list, older, old)
+  local at = call('LPOS', list, old)
+  if at then
+    call('LSET', list, at, new)
+    return 1
+  end
+  local score = call('ZSCORE', older, old)
+  if score then call('ZADD', older, score, new) end
+  return call('ZREM', older, old)
 end
 
 function ops.withdraw(space, key, token)
   local list, older = waiter_keys(space, key)
-  index_if_long(list, older)
+  make_searchable(list, older, token)
   local removed = remove_token(list, older, token)
   -- A push may have chosen this token after its client gave up. The item then goes to the next in line.
   if removed == 0 and call('EXISTS', space .. 'queue/' .. key) == 1 then wake_oldest(space, key) end
@@ -341,17 +392,15 @@ local function announce_changes(links, args, first, last)
   return found
 end
 
--- A link numbers its batches and has one in flight, so the last number and its results make a resend harmless.
-function verbs.apply(args)
-  local links, link, number = args[2], args[3], tonumber(args[4])
-  local record = call('HGET', links, link)
-  if not record then return redis.error_reply('the record of this link is gone') end
-  local last, last_reply = cmsgpack.unpack(record)
-  if number <= last then return number == last and last_reply or {} end
-  local results, recorded, at = {}, {}, 5
+local GONE, LEASED = 'the record of this link is gone', 'LEASED try again later'
+
+-- The results of the operations from args[at] on, and what to record of them. Nothing if leases are in the way.
+local function run(links, args, at)
+  local results, recorded = {}, {}
   if args[at] == 'guard' then  -- the length of its list follows
-    at = 7 + args[6]
-    if announce_changes(links, args, 7, at - 1) then return redis.error_reply('LEASED try again later') end
+    local first = at + 2
+    at = first + args[at + 1]
+    if announce_changes(links, args, first, at - 1) then return end
   end
   while args[at] do
     local op, space, key, first, second = unpack(args, at, at + 4)
@@ -368,9 +417,47 @@ function verbs.apply(args)
     end
     recorded[#results] = result
   end
+  return results, recorded
+end
+
+-- A link numbers its batches and has one in flight, so the last number and its results make a resend harmless.
+function verbs.apply(args)
+  local links, link, number = args[2], args[3], tonumber(args[4])
+  local record = call('HGET', links, link)
+  if not record then return redis.error_reply(GONE) end
+  local last, last_reply = cmsgpack.unpack(record)
+  if number <= last then return number == last and last_reply or {} end
+  local results, recorded = run(links, args, 5)
+  if not results then return redis.error_reply(LEASED) end
   if CALLER_FORMAT == 1 and mentions_symmetric_memory(args) then drop_caches() end
   call('HSET', links, link, cmsgpack.pack(number, as_reply(recorded)))
   return as_reply(results)
+end
+
+local function receipts_key(links, relay)
+  return string.match(links, '^.*/') .. 'receipts/' .. relay
+end
+
+-- A relay's flight: many sidecars' rounds as one batch. `who` names them, and `shares` maps the results to them.
+-- It is refused if a slot was fenced that the relay does not know of, and so may have let in.
+function verbs.merge(args)
+  local _, links, relay, number, who, shares, known_fences, new_fences, spent = unpack(args, 1, 9)
+  local record, receipts, fences = call('HGET', links, relay), receipts_key(links, relay), fences_key(links, relay)
+  if not record then return redis.error_reply(GONE) end
+  if tonumber(number) <= cmsgpack.unpack(record) then
+    local receipt = call('HGET', receipts, who)
+    return receipt and select(2, cmsgpack.unpack(receipt)) or {}
+  end
+  for slot in string.gmatch(new_fences, '%S+') do call('SADD', fences, slot) end
+  if call('SCARD', fences) > tonumber(known_fences) then
+    return redis.error_reply('FENCED ' .. table.concat(call('SMEMBERS', fences), ' '))
+  end
+  local results, recorded = run(links, args, 10)
+  if not results then return redis.error_reply(LEASED) end
+  for name in string.gmatch(spent, '%S+') do call('HDEL', receipts, name) end
+  if #results > 0 then call('HSET', receipts, who, cmsgpack.pack(shares, recorded)) end
+  call('HSET', links, relay, cmsgpack.pack(tonumber(number)))
+  return results
 end
 
 local function is_current(generation)
@@ -383,6 +470,28 @@ function verbs.mark(args)
     call('PUBLISH', NOTICE_CHANNEL, mark .. ' ' .. generation)
   end
   return 1
+end
+
+-- For a sidecar that has a new connection to a relay. Its old slots can change nothing after this, so its round
+-- in doubt was applied if and only if it has a receipt. Returns that, with the round's name.
+function verbs.settle(args)
+  local _, links, generation, relay, flight, number = unpack(args, 1, 6)
+  if cmsgpack.unpack(call('HGET', links, relay) or NO_BATCH) < tonumber(flight) then
+    verbs.mark({'mark', generation, 'lost'})
+    return redis.error_reply('it has lost data')
+  end
+  local found = {}
+  for at = 7, #args do
+    local doubted, slot = string.sub(args[at], 1, LINK_ID_SIZE), slot_of(args[at])
+    local receipts, name = receipts_key(links, doubted), slot .. ':' .. number
+    call('SADD', fences_key(links, doubted), slot)
+    for _, who in ipairs(call('HKEYS', receipts)) do
+      if string.find(',' .. who .. ',', ',' .. name .. ',', 1, true) then
+        found = {name, who, cmsgpack.unpack(call('HGET', receipts, who))}
+      end
+    end
+  end
+  return found
 end
 
 -- Opens every connection. The epoch is a unique name for this generation's data on this shard.
@@ -425,5 +534,6 @@ end
 
 redis.register_function(FUNCTION, function(_, args)
   if not call then bind_api() end
+  calling_relay = args[1] == 'merge' and args[3]
   return verbs[args[1]](args)
 end)

@@ -4,9 +4,7 @@ import asyncio
 import random
 from collections.abc import Callable
 from contextlib import suppress
-
-from rallypoint_engines.interface import nothing
-from rallypoint_engines.valkey.resp import RespConnection, pack
+from typing import Protocol
 
 FIRST_BACKOFF = 0.05
 MAX_BACKOFF = 2.0
@@ -19,7 +17,18 @@ def backoff(failures: int, ceiling: float = MAX_BACKOFF) -> float:
     return random.uniform(0, min(ceiling, FIRST_BACKOFF * 2 ** min(failures, 16)))
 
 
-async def watch(connection: RespConnection, patience: float) -> None:
+class Watched(Protocol):
+    heard: bool
+
+    @property
+    def awaits_reply(self) -> bool: ...
+
+    def ping(self) -> None: ...
+
+    def abort(self, reason: str) -> None: ...
+
+
+async def watch(connection: Watched, patience: float) -> None:
     """A frozen shard, or a cut that sends no reset, leaves the connection open and silent."""
     while True:
         asked, connection.heard = connection.awaits_reply, False
@@ -29,7 +38,7 @@ async def watch(connection: RespConnection, patience: float) -> None:
         if asked:
             connection.abort(f"it has not answered for {patience:g} s and may be frozen")
         elif not connection.awaits_reply:
-            connection.send([pack((b"PING",))], 1, nothing)
+            connection.ping()
 
 
 class LookUpTurns:
