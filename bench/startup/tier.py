@@ -3,6 +3,7 @@
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from rallypoint_sidecar.app import SidecarSettings
 from support.processes import Services, free_port
 
 RANKS_PER_POD = 8
-_PASSWORD = "as in a pod"
+PASSWORD = "as in a pod"
 
 
 class Shape(NamedTuple):
@@ -118,22 +119,22 @@ def _loopback(port):
 
 
 @contextmanager
-def _shards(shape):
+def running_shards(shape):
     shards = tuple(_loopback(free_port()) for _ in range(shape.shards))
     relays = tuple(_loopback(free_port()) for _ in shards) if shape.relayed else ()
     with tempfile.TemporaryDirectory() as folder, Services(folder) as services:
         for index, shard in enumerate(shards):
             flags = ["--shards", ",".join(map(str, shards))]
             flags += ["--relay-port", relays[index].port] if relays else []
-            services.shard(*flags, port=shard.port, env={PASSWORD_VARIABLE: _PASSWORD})
-        yield [started.ready().process.pid for started in services.started], shards, relays
+            services.shard(*flags, port=shard.port, env={PASSWORD_VARIABLE: PASSWORD})
+        yield [started.ready() for started in services.started], shards, relays
 
 
-def _sidecar(shape, index, folder, shards, relays):
+def sidecar(shape, index, folder, shards, relays):
     return SidecarSettings(
         listen=Address(f"127.0.1.{1 + index % shape.hosts}", 0),
         shards=shards,
-        links=LinkSettings(0, _PASSWORD, 300),
+        links=LinkSettings(0, PASSWORD, 300),
         metrics=None,
         hook_dir=Path(folder, str(index)),
         node=f"job-0-{index}",
@@ -142,26 +143,27 @@ def _sidecar(shape, index, folder, shards, relays):
     )
 
 
+def start_pods(hosts, pods):
+    for index, host in enumerate(hosts):
+        host.ask("start", pods[index :: len(hosts)])
+    for host in hosts:
+        host.answer()
+
+
 def on_rallypoint(shape, plan):
     with ExitStack() as stack:
-        pids, shards, relays = stack.enter_context(_shards(shape))
+        started, shards, relays = stack.enter_context(running_shards(shape))
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
-        pods = [_sidecar(shape, index, folder, shards, relays) for index in range(shape.pods)]
+        pods = [sidecar(shape, index, folder, shards, relays) for index in range(shape.pods)]
         hosts = stack.enter_context(helpers(PodHost, shape.hosts))
         nodes = [servers.Node(0, str(pod.hook_dir / SOCKET), pod.listen.host) for pod in pods]
         ranks = stack.enter_context(crowd([node for node in nodes for _ in range(RANKS_PER_POD)]))
         ask_all(hosts, "warnings")  # they have started
         sidecars, spent = Meter(host.process.pid for host in hosts), []
-
-        def start_pods():
-            for index, host in enumerate(hosts):
-                host.ask("start", pods[index :: len(hosts)])
-            for host in hosts:
-                host.answer()
-
-        meter = Meter(pids)
+        meter = Meter(shard.process.pid for shard in started)
         time.sleep(plan.settle)  # the shards are still finding each other
-        outcome = _perform(ranks, meter, plan, start_pods, lambda: spent.append(sidecars.spent()))
+        start = partial(start_pods, hosts, pods)
+        outcome = _perform(ranks, meter, plan, start, lambda: spent.append(sidecars.spent()))
         return outcome._replace(
             sidecar_seconds=sum(spent[0].cpu.values()) / shape.pods,
             warnings=tuple(line for lines in ask_all(hosts, "warnings") for line in lines),
