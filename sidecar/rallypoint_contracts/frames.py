@@ -25,6 +25,8 @@ class CodeFrame(Struct, frozen=True, array_like=True):
     function: str
     loops: tuple[int, ...] = ()
     """Tells apart the loops of this function that hold the line."""
+    unreachable: tuple[int, ...] = ()
+    """Later lines of this function that cannot follow the line, such as those of another branch."""
 
 
 class RankStack(Struct, frozen=True, omit_defaults=True):

@@ -47,6 +47,8 @@ class OpenCall(Struct, frozen=True, array_like=True):
 class Posture(Struct, frozen=True, omit_defaults=True):
     stack: RankStack = RankStack()
     blocked: Blocked = Blocked.NO
+    pending: bool = False
+    """It surely has a call to a process group that has not finished."""
     calls: tuple[OpenCall, ...] = ()
     left: bool = False
     """It has destroyed its process groups."""
@@ -62,6 +64,8 @@ class Traffic(Struct, frozen=True, array_like=True):
 
 
 ANY_PEER = -1
+UNKNOWN_COUNT = -1
+"""That of a silent rank, in each of its lanes."""
 
 
 class Evidence(Struct):
@@ -70,8 +74,6 @@ class Evidence(Struct):
     """The ranks that have issued so many collectives in a lane."""
     traffic: list[Traffic]
     nodes: list[tuple[str, str]]
-    deep: bool = False
-    """All these ranks have read their flight recorders, if they have any."""
 
 
 class Waited(Struct, frozen=True, array_like=True):
@@ -124,6 +126,7 @@ class Inquiry(Struct, frozen=True, omit_defaults=True):
     space: str = ""
     """The world whose evidence is wanted, if any."""
     deep: bool = False
+    """Whether ranks read their flight recorders too, which holds them up for milliseconds."""
     suspects: str = ""
     """Silent ranks that others wait for. Only these may be made to show their stack by a signal."""
 
@@ -146,7 +149,6 @@ def merge_evidence(parts: Sequence[Evidence]) -> Evidence:
         merge_ranks(pair for part in parts for pair in part.counts),
         [one for part in parts for one in part.traffic],
         merge_ranks(pair for part in parts for pair in part.nodes),
-        all(part.deep for part in parts),
     )
 
 

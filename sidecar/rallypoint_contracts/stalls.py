@@ -86,14 +86,16 @@ class ProgressReport(Struct, frozen=True, omit_defaults=True):
     straggler: Straggler | None = None
 
     def overdue(self, timeout: float | None) -> Stall | None:
-        """The stall, if it has lasted so long that it ends the attempt."""
-        return self.stall if timeout and self.stall and self.stall.seconds >= timeout else None
+        """The stall, if it has lasted so long that it ends the attempt. Unseen ranks may be moving."""
+        stall = self.stall
+        due = timeout and stall and stall.seconds >= timeout and stall.kind != StallKind.UNSEEN
+        return stall if due else None
 
 
 Locate = Callable[[str], str]
 """Turns a node's name into words such as "pod llama-0-2-x7k2p on gpu-114", or into none."""
 
-_SILENCES = {
+SILENCES: dict[str, str] = {
     "stopped": "its process is stopped",
     "gil": "it holds Python's GIL",
     "unknown": "it does not answer, as when a call holds Python's GIL",
@@ -127,7 +129,7 @@ def describe(finding: Stall | Straggler, locate: Locate = lambda node: "", timed
     head = f"waiting for {_who(culprit.rank, locate(culprit.node))}{duration}{_whereabouts(culprit)}"
     why = _NAMED.get(finding.kind, "").format(own=_text(culprit.operation), theirs=_text(finding.operation))
     others = f"also for {count_in(finding.others)} more ({_shortened(finding.others)})" * bool(finding.others)
-    return "; ".join(filter(None, [head, _SILENCES.get(culprit.silence), why, others, waiters]))
+    return "; ".join(filter(None, [head, SILENCES.get(culprit.silence), why, others, waiters]))
 
 
 def _who(rank: int, where: str) -> str:

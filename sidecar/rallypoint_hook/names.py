@@ -17,6 +17,7 @@ RPC_MAX_CONCURRENT_DIALS = "RALLYPOINT_RPC_MAX_CONCURRENT_DIALS"
 CAPTURE = "RALLYPOINT_CAPTURE"
 LOG = "RALLYPOINT_LOG"
 EXCEPTION_TEXT = "RALLYPOINT_EXCEPTION_TEXT"
+WATCH = "RALLYPOINT_WATCH"
 
 # Set by the hook, for the processes that descend from it.
 ADOPTED_ADDR = "RALLYPOINT_ADOPTED_ADDR"
@@ -26,7 +27,11 @@ FAMILY = "RALLYPOINT_FAMILY"
 
 # Inside the hook's folder.
 SOCKET = "gateway.sock"
+WATCH_SOCKET = "watch.sock"
 PYTHON_PATH = "python"
 USER_BASE = "userbase"
 SHELL = "busybox"
 START_SCRIPT = "start.sh"
+
+# What the sidecar asks of a watcher.
+LOOK, DEEP_LOOK = b"l", b"d"

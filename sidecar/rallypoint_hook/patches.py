@@ -7,7 +7,7 @@ import importlib
 import re
 from typing import Any
 
-from . import endings, gateway, internals, launchers, stores, strangers
+from . import endings, gateway, internals, launchers, stores, strangers, watcher
 
 _waiting: list[Any] = []
 _active: bool | None = None
@@ -36,6 +36,7 @@ def _activate(distributed: Any) -> bool:
         _step_aside_on_use(distributed, internals.unrecognised(lacking))
     else:
         strangers.speak_as(release)
+        watcher.install(distributed)
         stores.install(distributed)
         endings.install(distributed)
         return True
@@ -58,7 +59,9 @@ def _step_aside_on_use(distributed: Any, reason: str) -> None:
 
 
 def _patch(module: Any) -> None:
-    if module.__name__ != internals.RPC:
+    if module.__name__ == watcher.LOADER_SIGNALS:
+        watcher.follow_loaders(module)
+    elif module.__name__ != internals.RPC:
         launchers.install(module)
     elif module.is_available():
         stores.check_rpc()

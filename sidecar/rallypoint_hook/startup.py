@@ -11,7 +11,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_WATCHED = ("torch.distributed", "torch.distributed.rpc", "torch.distributed.launcher.api")
+_WATCHED = (
+    "torch.distributed",
+    "torch.distributed.rpc",
+    "torch.distributed.launcher.api",
+    "torch.utils.data._utils.signal_handling",
+)
 
 
 def start() -> None:

@@ -12,7 +12,7 @@ from datetime import timedelta
 from types import FrameType
 from typing import Any
 
-from . import capture, endings, fence, gateway, internals, launchers, names, preflight
+from . import capture, endings, fence, gateway, internals, launchers, names, preflight, watcher
 from .launchers import Launcher
 from .rpc_descriptors import raise_soft_limit
 from .strangers import Lookout
@@ -143,6 +143,8 @@ def _obtain_port(wanted: capture.Wanted) -> int | None:
         wanted = wanted._replace(was_held=True)
     if wanted.launcher:
         wanted.launcher.captured(grant["space"])
+    else:
+        watcher.expect(int(grant["port"]), grant["space"])
     if wanted.member:
         gateway.mark_descendants()
         endings.joined(wanted.member)

@@ -24,8 +24,10 @@ from rallypoint_registrar.service import RegistrarService
 from rallypoint_sidecar.following import Succession
 from rallypoint_sidecar.gateway.service import Gateway, open_gateway
 from rallypoint_sidecar.tcpstore.server import DEFAULT_SPACE, StoreServer
+from rallypoint_sidecar.watching.service import open_watching
 from rallypoint_signals.hosting import TreeTop
 from rallypoint_signals.pod import PodSignals
+from rallypoint_signals.stack_feed import StackFeed
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
@@ -85,6 +87,7 @@ async def run_sidecar(
             )
             signals = PodSignals(gateway.node, settings.links.generation, channels, settings.home)
             stack.callback(signals.close)
+            StackFeed(signals, stack.enter_context(open_watching(signals, settings.hook_dir)).stacks)
             if not settings.shards:
                 registrar = RegistrarService(engine, settings.links.generation, activity)
                 documents["/roster"] = registrar.roster

@@ -75,7 +75,7 @@ class TreeTop:
         await coordinator.run()
 
     def _progress(self) -> ProgressReport | None:
-        return None
+        return self.judges.progress.report if self.judges else None
 
     def _ledger(self) -> object:
         return msgspec.to_builtins(self._coordinator.ledger) if self._coordinator else None

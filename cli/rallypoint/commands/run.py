@@ -35,6 +35,12 @@ class CommandNotFound(click.ClickException):
     help="Give up when ranks are still missing this long after the first one arrived.",
 )
 @click.option(
+    "--stall-timeout",
+    type=options.seconds,
+    metavar="SECONDS",
+    help="End the attempt when some rank waits and none has moved for this long.",
+)
+@click.option(
     "--connect",
     type=click.Choice(["Hook", "Environment"], case_sensitive=False),
     default="Hook",
@@ -52,6 +58,7 @@ def command(
     procs_per_node: int,
     shards: int | None,
     rendezvous_timeout: float,
+    stall_timeout: float | None,
     connect: Literal["Hook", "Environment"],
     max_restarts: int | None,
     program: tuple[str, ...],
@@ -65,5 +72,9 @@ def command(
         raise click.UsageError("give a command, as in: rallypoint run --nodes 2 -- python train.py")
     if shutil.which(program[0]) is None:
         raise CommandNotFound(f"cannot run {program[0]!r}: not found, or not executable")
-    settings = JobSettings(program, nodes, procs_per_node, shards or 0, rendezvous_timeout, connect)
+    if stall_timeout and connect != "Hook":
+        raise click.UsageError("--stall-timeout needs --connect Hook, since the hook is what sees a stall")
+    settings = JobSettings(
+        program, nodes, procs_per_node, shards or 0, rendezvous_timeout, connect, stall_timeout
+    )
     return run_job(settings, max_restarts)

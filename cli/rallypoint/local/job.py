@@ -36,6 +36,7 @@ class JobSettings:
     shards: int
     rendezvous_timeout: float
     connect: Literal["Hook", "Environment"]
+    stall_timeout: float | None = None
 
 
 def run_job(settings: JobSettings, max_restarts: int | None = None) -> int:
@@ -46,7 +47,7 @@ def run_job(settings: JobSettings, max_restarts: int | None = None) -> int:
         store = LocalStore(children, folder, stack)
         role = Role("node", settings.nodes, settings.procs_per_node)
         shape = JobShape([role], LOOPBACK, store.reserve_port(), settings.connect)
-        plan = None if max_restarts is None else restarts.plan_of(shape, max_restarts, None)
+        plan = None if max_restarts is None else restarts.plan_of(shape, max_restarts, settings.stall_timeout)
         flags = ["--in-place", wire.encode(plan).decode()] if plan else []
         store.start([node_name(role.name, index) for index in range(role.nodes)], settings.shards, *flags)
         command = [*restarts.SUPERVISOR, *settings.command] if plan else settings.command
@@ -59,7 +60,8 @@ def run_job(settings: JobSettings, max_restarts: int | None = None) -> int:
             nodes.append(children.start_node(command, environment, f"[node {len(nodes)}] "))
         if plan:
             return restarts.follow(children, store, nodes, shape, settings.rendezvous_timeout)
-        return _supervise(children, store, nodes, Watch(shape, nodes, settings.rendezvous_timeout))
+        watch = Watch(shape, nodes, settings.rendezvous_timeout, settings.stall_timeout)
+        return _supervise(children, store, nodes, watch)
 
 
 def _environment(shape: JobShape, index: int, sidecar: Service, folder: Path) -> dict[str, str]:
@@ -78,7 +80,9 @@ def _supervise(children: Children, store: LocalStore, nodes: list[LocalProcess],
         now_ended = sum(node.code is not None for node in nodes)
         if now_ended > ended or time.monotonic() >= next_poll:
             next_poll, ended = time.monotonic() + _POLL_SECONDS, now_ended
-            step = watch.step(store.roster(), time.time(), store.registrar_host.name)
+            roster = store.roster()
+            progress = store.progress() if roster else None
+            step = watch.step(roster, time.time(), store.registrar_host.name, progress)
             if step.lines:
                 children.wait(0)  # what the nodes said first comes first
             for line in step.lines:

@@ -72,7 +72,7 @@ def _look(children: Children, store: LocalStore, watch: Watch, attempt: int) -> 
     """To its watch, each attempt is a job of its own. It ends only one whose ranks cannot meet."""
     roster = store.roster()
     roster = {**roster, "attempt": 0} if roster and roster["attempt"] == attempt else None
-    step = watch.step(roster, time.time(), store.registrar_host.name)
+    step = watch.step(roster, time.time(), store.registrar_host.name, store.progress() if roster else None)
     _say(children, *step.lines)
     return step.exit_code
 

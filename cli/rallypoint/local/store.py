@@ -13,8 +13,9 @@ from pathlib import Path
 from rallypoint.local.children import Children, LocalProcess
 from rallypoint_common.errors import SetupError
 from rallypoint_common.host import PASSWORD_VARIABLE
-from rallypoint_contracts import wire
+from rallypoint_contracts import stalls, wire
 from rallypoint_contracts.roster import Roster
+from rallypoint_contracts.stalls import ProgressReport
 
 LOOPBACK = "127.0.0.1"
 _START_SECONDS_EACH = 60.0
@@ -84,6 +85,10 @@ class LocalStore:
     def roster(self) -> Roster | None:
         body = self.registrar_host.get("/roster")
         return wire.decode(body, Roster, "the roster") if body else None
+
+    def progress(self) -> ProgressReport | None:
+        body = self.registrar_host.get(stalls.PATH)
+        return wire.decode(body, ProgressReport, "the report on progress") if body else None
 
     def check(self) -> None:
         for service in self._shards + self._sidecars:

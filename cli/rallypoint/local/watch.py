@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from rallypoint.local.children import LocalProcess
+from rallypoint.local.stall_news import StallNews, locate
 from rallypoint_contracts.roster import Roster
+from rallypoint_contracts.stalls import STALLED, ProgressReport, describe
 from rallypoint_contracts.status import DiagnosedStatus
 from rallypoint_operator.diagnosis import Diagnosis, Exit, Observation, Worker, diagnose
 from rallypoint_operator.worker_env import JobShape
@@ -23,15 +25,28 @@ class Step:
 
 
 class Watch:
-    def __init__(self, shape: JobShape, nodes: Sequence[LocalProcess], rendezvous_timeout: float) -> None:
+    def __init__(
+        self,
+        shape: JobShape,
+        nodes: Sequence[LocalProcess],
+        rendezvous_timeout: float,
+        stall_timeout: float | None = None,
+    ) -> None:
         self._shape, self._nodes, self._timeout = shape, nodes, rendezvous_timeout
+        self._stall_timeout, self._stall_news = stall_timeout, StallNews()
         self._status: DiagnosedStatus = {}
         self._said: set[str] = set()
         self._progress = ""
         self._progress_at = 0.0
         self._reported_at: float | None = None
 
-    def step(self, roster: Roster | None, now: float, source: str = "the store") -> Step:
+    def step(
+        self,
+        roster: Roster | None,
+        now: float,
+        source: str = "the store",
+        progress: ProgressReport | None = None,
+    ) -> Step:
         """`source` is the service that was asked for the roster."""
         problem = None if self._is_reporting(roster, now) else f"{source} does not answer"
         seen = Observation(
@@ -53,6 +68,10 @@ class Watch:
         if all(node.code == 0 for node in self._nodes):
             return Step(exit_code=0)
         news = self._once([problem]) if problem else self._news(diagnosis, seen.held_since, now)
+        news += self._stall_news.lines(progress)
+        if progress and (stall := progress.overdue(self._stall_timeout)):
+            why = f"{STALLED}, and --stall-timeout is {self._stall_timeout:g} s"
+            return Step([*news, f"{describe(stall, locate)} ({why})"], 1)
         return Step(self._once(found["message"] for found in diagnosis.status.get("findings", ())) + news)
 
     def _is_reporting(self, roster: Roster | None, now: float) -> bool:
