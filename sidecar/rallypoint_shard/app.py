@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from rallypoint_common.address import Address
 from rallypoint_common.errors import SetupError
 from rallypoint_common.host import first_to_end, listening_socket
+from rallypoint_common.web import serving_http
 from rallypoint_relay.server import Relay
 from rallypoint_shard.monitor import Monitor
 from rallypoint_shard.valkey import ShardSettings, running_valkey
@@ -25,8 +26,6 @@ async def run_shard(settings: ShardSettings, metrics: Address | None) -> None:
         valkey = await stack.enter_async_context(running_valkey(settings))
         monitor = Monitor(settings, relay)
         if http_listener:
-            from rallypoint_common.web import serving_http  # slow to import, so Valkey starts first
-
             documents = {"/roster": monitor.roster, "/status": monitor.status, **monitor.tree_top.documents}
             await stack.enter_async_context(
                 serving_http(http_listener, monitor.unready, monitor.metrics, documents)

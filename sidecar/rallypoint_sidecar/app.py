@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import importlib
 import logging
 import socket
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from rallypoint_common.address import Address
 from rallypoint_common.host import first_to_end, listening_socket, raise_descriptor_limit
+from rallypoint_common.web import serving_http
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.channels import Channels, MemoryChannels
 from rallypoint_engines.interface import Engine
@@ -20,12 +20,10 @@ from rallypoint_engines.memory import MemoryEngine
 from rallypoint_engines.valkey.engine import ShardedEngine
 from rallypoint_engines.valkey.homes import home_of
 from rallypoint_engines.valkey.link import LinkSettings
-from rallypoint_registrar.service import RegistrarService
 from rallypoint_sidecar.following import Succession
 from rallypoint_sidecar.gateway.service import Gateway, open_gateway
 from rallypoint_sidecar.tcpstore.server import DEFAULT_SPACE, StoreServer
 from rallypoint_sidecar.watching.service import open_watching
-from rallypoint_signals.hosting import TreeTop
 from rallypoint_signals.pod import PodSignals
 from rallypoint_signals.stack_feed import StackFeed
 
@@ -89,6 +87,10 @@ async def run_sidecar(
             stack.callback(signals.close)
             StackFeed(signals, stack.enter_context(open_watching(signals, settings.hook_dir)).stacks)
             if not settings.shards:
+                # Only here, since a pod's workers wait for its sidecar's imports.
+                from rallypoint_registrar.service import RegistrarService
+                from rallypoint_signals.hosting import TreeTop
+
                 registrar = RegistrarService(engine, settings.links.generation, activity)
                 documents["/roster"] = registrar.roster
                 duties.append(asyncio.create_task(registrar.run()))
@@ -124,16 +126,13 @@ async def _serve_http(
     shards: int,
     documents: dict[str, Callable[[], object]],
 ) -> None:
-    # aiohttp takes longer to import than all the rest, and ranks are served meanwhile.
-    await asyncio.to_thread(importlib.import_module, "rallypoint_common.web")
-    from rallypoint_common.web import serving_http
-    from rallypoint_sidecar.metrics import sidecar_metrics
-
     async def unready() -> str | None:
         # Ranks train on without the store, and Kueue evicts a workload whose pods are not ready.
         return engine.unready if gateway and gateway.tickets.held else engine.hindrance
 
     async def metrics() -> "Iterable[Metric]":
+        from rallypoint_sidecar.metrics import sidecar_metrics
+
         return sidecar_metrics(activity, shards)
 
     await stack.enter_async_context(serving_http(listener, unready, metrics, documents))
