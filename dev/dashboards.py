@@ -157,6 +157,7 @@ def one_job() -> str:
     def ranks(state: str) -> str:
         return f'max(rallypoint_job_ranks{{{JOB}, state="{state}"}})'
 
+    restarting = f'rallypoint_job_activity_seconds{{{JOB}, activity="Restarting"}}'
     waits = f"sum by (le) ({rate('sidecar_wait_seconds_bucket')})"
     rows = {
         "Start-up": [
@@ -175,6 +176,13 @@ def one_job() -> str:
             graph("Collectives", {"for each rank": f"max({of('job_collective_rate')})"}, "ops"),
             graph(
                 "Time lost to a slow rank", {"job": f"max({of('job_straggler_wait_ratio')})"}, "percentunit"
+            ),
+        ],
+        "Time": [
+            number("Time lost to restarts", f"max({restarting})", unit="s").span(8).height(8),
+            graph("Share of time spent training", {"job": f"max({of('job_goodput_ratio')})"}, "percentunit"),
+            bars(
+                "Time by activity", f"max by (activity) ({of('job_activity_seconds')})", "{{activity}}", "s"
             ),
         ],
         "Store": [

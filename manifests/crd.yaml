@@ -5658,8 +5658,7 @@ spec:
                 type: object
                 description: Where the job's time has gone.
                 properties:
-                  activity: {type: string, description: 'One of Starting, Training, Restarting. Absent while the job is stopped
-                      or queued.'}
+                  activity: {type: string, description: 'One of Starting, Training, Restarting. Absent while stopped or queued.'}
                   since: {type: string, description: When that began.}
                   seconds:
                     type: object

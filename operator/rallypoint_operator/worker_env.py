@@ -15,6 +15,8 @@ from rallypoint_hook import names
 
 HOOK_DIR = "/rallypoint"
 MASTER_PORT = 29500
+WITH_INIT = {names.INIT: "1"}
+"""Keeps the command from being PID 1, which would ignore SIGTERM."""
 POD_INDEX = f"$({names.INDEX})"
 POD_INDEX_VARIABLE = {
     "name": names.INDEX,
@@ -155,7 +157,7 @@ def wrap_container(container: Mapping[str, Any], variables: Mapping[str, str]) -
     start = [f"{HOOK_DIR}/{names.SHELL}", "sh", f"{HOOK_DIR}/{names.START_SCRIPT}"]
     if command := container.get("command"):
         # A PYTHONPATH set here would hide the image's own. The start script extends that instead.
-        if command[: len(start)] != start and (names.HOOK_DIR in variables or names.OFFSETS in variables):
+        if command[: len(start)] != start and variables.keys() & {names.HOOK_DIR, names.OFFSETS, names.INIT}:
             wrapped["command"] = [*start, *command]
     elif names.HOOK_DIR in variables:
         user_base = {"name": "PYTHONUSERBASE", "value": f"{HOOK_DIR}/{names.USER_BASE}"}

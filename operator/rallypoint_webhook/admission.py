@@ -80,7 +80,10 @@ def inject(
         resources=options.sidecar.resources,
         limits=limits,
     )
-    pod = with_sidecar(pod, request, installation, workers, worker_env.hook_variables(rpc_settings(options)))
+    variables = worker_env.hook_variables(rpc_settings(options))
+    if placement.attempt is not None:
+        variables[worker_env.ATTEMPT] = str(placement.attempt)
+    pod = with_sidecar(pod, request, installation, workers, variables)
     for container in pod["spec"]["containers"]:
         if container["name"] in workers:
             # The API server has filled in its default by now, so with_sidecar's never applies.

@@ -41,7 +41,7 @@ class RestartCause(StrEnum):
     """Preemption or eviction: the only cause that does not use up maxRestarts."""
 
 
-class Activity(StrEnum):
+class JobActivity(StrEnum):
     STARTING = "Starting"
     TRAINING = "Training"
     RESTARTING = "Restarting"
@@ -204,7 +204,7 @@ class EndedAttempt(TypedDict, total=False):
 
 
 class TimeSpent(TypedDict, total=False):
-    activity: Annotated[str, _is(f"One of {', '.join(Activity)}. Absent while the job is stopped or queued.")]
+    activity: Annotated[str, _is(f"One of {', '.join(JobActivity)}. Absent while stopped or queued.")]
     since: Annotated[str, _is("When that began.")]
     seconds: Annotated[dict[str, int], _is("The totals until then, by activity.")]
 
@@ -266,4 +266,7 @@ class JobStatus(LifecycleStatus, DiagnosedStatus):
 
 class InjectedStatus(JobStatus, total=False):
     idleTime: Annotated[str, _time("Since when no pod has used the store.")]
+    inPlaceAttempt: Annotated[
+        int, _is("JobSet's own number for the present attempt, if it restarts in place.")
+    ]
     group: Annotated[int, _is("Which of a LeaderWorkerSet's groups this is.")]

@@ -28,6 +28,10 @@ def start() -> None:
         environ.setdefault(ours, environ.get(theirs) or environ.get("PET_" + theirs, ""))
     sys.meta_path.insert(0, _Watcher())
     atexit.register(_at_exit)
+    if os.getpid() == 1 and environ.get(names.INIT) == "1":
+        from .first_process import die_of_sigterm
+
+        die_of_sigterm()
     node = environ.get(names.NODE, "")
     announcer = _socket.socket(_socket.AF_UNIX)
     announcer.setblocking(False)

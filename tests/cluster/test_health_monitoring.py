@@ -97,6 +97,7 @@ def expected_of_any_job(name, pods):
     shard = f"{name}-store-0"
     return {
         "Restarts": {"": 0},
+        "Time lost to restarts": {"": 0},
         "Long waits": {"": 0},
         "Shards up": {"": 1},
         "Shards that lost data": {"": 0},
@@ -113,6 +114,8 @@ def expected_of_any_job(name, pods):
 def expected_healthy():
     return expected_of_any_job("healthy", 2) | {
         "Phase": {"Running": AGE},
+        "Share of time spent training": {"job": Between(1e-9, 1)},
+        "Time by activity": {"Starting": AGE, "Training": Between(1), "Restarting": 0},
         "Joined": {"": 1},
         "Ranks": {"expected": 2, "joined": 2, "missing": 0},
         "Missing ranks by cause": {},
@@ -128,6 +131,8 @@ def expected_healthy():
 def expected_stalled():
     return expected_of_any_job("stalled", 3) | {
         "Phase": {"Rendezvous": AGE},
+        "Share of time spent training": {"job": 0},
+        "Time by activity": {"Starting": Between(1), "Training": 0, "Restarting": 0},
         "Joined": {"": pytest.approx(1 / 3)},
         "Ranks": {"expected": 3, "joined": 1, "missing": 2},
         "Missing ranks by cause": {"NotInInit": 2},

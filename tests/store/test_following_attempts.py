@@ -107,3 +107,18 @@ def test_a_rank_between_two_inits_waits_for_the_others_and_meets_them_afresh(ser
         assert [early.add(key(lost, 2), 1), late.add(kept, 1)] == [1, 1]
     for rank in *ranks, *again, impatient:
         rank.die()
+
+
+def test_a_rank_that_asks_before_its_sidecar_knows_the_attempt_is_not_refused(services, tmp_path):
+    shard = services.shard().ready()
+    services.sidecar([shard], "--attempt", 2).ready().kill()
+    shard.kill()
+    new = services.sidecar([shard], FOLLOW, "--hook-dir", tmp_path / "hook")
+    wait_until(lambda: "serving" in new.log())
+    rank = SpokenRank(tmp_path / "hook").join(0, 1)
+    assert rank.reply(0.2) is None
+    shard.start()
+    assert rank.reply() == {"error": "the gateway closed the connection"}
+    assert new.linked()
+    assert "port" in rank.join(0, 1).reply()
+    rank.die()

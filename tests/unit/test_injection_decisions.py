@@ -50,6 +50,35 @@ def test_attempt_ends_only_when_every_pod_has_been_replaced():
     assert plan(pods, T0 + 32, second).status == second.status
 
 
+def kept(index, attempt, started=T0 + 1, failed_at=None):
+    """A pod whose containers JobSet restarts in place."""
+    one = pod(index, failed_at=failed_at, ended=False, in_place_attempt=attempt)
+    return replace(one, state=replace(one.state, started=started, restarted=started > (failed_at or T0 + 1)))
+
+
+def test_job_sets_restart_in_place_is_a_new_attempt_once_every_pod_has_reached_it():
+    step = plan([kept(0, 0), kept(1, 0, failed_at=T0 + 50)], T0 + 51)
+    step = plan([kept(0, 0), kept(1, 1, T0 + 52, T0 + 50)], T0 + 53, step)
+    assert step.status["attempt"] == 0
+    again = [kept(0, 1, T0 + 55, T0 + 54), kept(1, 1, T0 + 52, T0 + 50)]
+    step = plan(again, T0 + 56, step)
+    assert (step.status["attempt"], step.status["restartsByCause"]) == (1, {"WorkerFailed": 1})
+    assert [(entry["attempt"], entry["rank"]) for entry in step.status["history"]] == [(0, 1)]
+    assert step.status["firstFailure"]["attempt"] == 0
+    assert "NoPod" not in [group["cause"] for group in step.status["missing"]]
+    assert plan(again, T0 + 57, step).status == step.status
+
+    unseen = plan([kept(0, 4, T0 + 99, T0 + 98), kept(1, 4, T0 + 99, T0 + 97)], T0 + 100, step)
+    assert (unseen.status["attempt"], unseen.status["restartsByCause"]) == (4, {"WorkerFailed": 4})
+
+
+def test_a_job_set_that_recreates_its_pods_and_then_numbers_them_has_restarted_once():
+    step = plan([kept(0, 0), kept(1, 0, failed_at=T0 + 50)], T0 + 51)
+    for number in None, 1:
+        step = plan([pod(index, T0 + 60, in_place_attempt=number) for index in (0, 1)], T0 + 62, step)
+        assert step.status["attempt"] == 1
+
+
 @pytest.mark.parametrize("phase", [Phase.SUCCEEDED, Phase.FAILED, Phase.SUSPENDED])
 def test_store_stays_until_the_last_pod_of_a_stopped_workload_has_ended(phase):
     stopped, running = replace(TWO, stopped=phase), plan([pod(0), pod(1)], T0 + 2)

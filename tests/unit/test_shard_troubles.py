@@ -7,7 +7,7 @@ import pytest
 from rallypoint_operator.diagnosis import Cause, Exit
 from rallypoint_operator.diagnosis.text import timestamp
 from rallypoint_operator.gang.conditions import find
-from rallypoint_operator.gang.observed import Observed, Pod, ShardSet, WorkerJob, record
+from rallypoint_operator.gang.observed import Observed, Pod, WorkerJob, record
 from rallypoint_operator.gang.store_state import StoreReports, store_ready
 from rallypoint_operator.injection import decide as injection
 from rallypoint_operator.injection.scene import Member, Scene
@@ -16,20 +16,11 @@ from rallypoint_operator.lifecycle import decide as lifecycle
 from rallypoint_operator.lifecycle.facts import Facts
 from rallypoint_operator.spec.model import Store
 from rallypoint_operator.spec.validation import parse_job
+from support.observed import SHARD_SET
 from support.rosters import T0, join, roster, worker
 from support.specs import document
 
 NOW = T0 + 100
-SET = ShardSet(
-    kind="StatefulSet",
-    name="store",
-    uid="set",
-    component="shard",
-    attempt=0,
-    replicas=1,
-    image="",
-    tuned=False,
-)
 EVICTED = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
 RUNNING = {"running": {"startedAt": timestamp(NOW - 30)}}
 BACKING_OFF = {"waiting": {"reason": "CrashLoopBackOff"}}
@@ -70,7 +61,7 @@ TROUBLES = {
 @pytest.mark.parametrize("name", TROUBLES)
 def test_every_reason_for_which_a_shard_is_not_ready_is_named(name):
     pod, reason, words = TROUBLES[name]
-    ready = store_ready(Observed(shard_set=SET, shards=[pod]), now=NOW)
+    ready = store_ready(Observed(shard_set=SHARD_SET, shards=[pod]), now=NOW)
     assert (ready.holds, ready.reason) == (False, reason)
     assert "shard store-0" in ready.message
     assert words in ready.message
@@ -79,7 +70,7 @@ def test_every_reason_for_which_a_shard_is_not_ready_is_named(name):
 @pytest.mark.parametrize("name", ["gated", "volume"])
 def test_a_shard_that_is_only_starting_is_no_news(name):
     assert (
-        store_ready(Observed(shard_set=SET, shards=[TROUBLES[name][0]]), now=T0 + 5).reason
+        store_ready(Observed(shard_set=SHARD_SET, shards=[TROUBLES[name][0]]), now=T0 + 5).reason
         == "ShardsNotReady"
     )
 
@@ -108,13 +99,13 @@ BOTH = pods(worker(0), worker(1))
 def own_job(status, workers, told, shards=(WELL,), now=NOW):
     job = WorkerJob(kind="Job", name="job", uid="job", component="worker", attempt=0, role="worker", pods=2)
     status = status or {"phase": "Pending", "attempt": 0, "launchTime": timestamp(T0)}
-    observed = Observed([job], workers, SET, list(shards))
+    observed = Observed([job], workers, SHARD_SET, list(shards))
     return lifecycle.decide(Facts(parse_job(document()), status, observed, now, told))
 
 
 def injected(status, workers, told, shards=(WELL,), now=NOW):
     members = {pod.uid: Member(Store(), 1) for pod in workers}
-    observed = Observed([], workers, SET, list(shards))
+    observed = Observed([], workers, SHARD_SET, list(shards))
     return injection.decide(Scene(Workload({"worker": 2}), members, observed, status or {}, now, told))
 
 

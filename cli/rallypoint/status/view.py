@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from rallypoint_contracts.status import InjectedStatus
+from rallypoint_contracts.status import EndedAttempt, InjectedStatus
 from rallypoint_operator.diagnosis.report import MESSAGE_LIMIT
 from rallypoint_operator.diagnosis.text import plain
 
@@ -71,8 +71,16 @@ def _sections(job: ShownJob) -> Iterator[Table]:
     if waits := job.get("waits"):
         rows_of_waits = [(wait["key"], wait["waiting"], wait["since"], wait["writer"]) for wait in waits]
         yield _table(["AWAITED KEY", "WAITING", "SINCE", "WRITER"], rows_of_waits)
+    if history := job.get("history"):
+        yield _table(["ATTEMPT", "ENDED", "CAUSE", "RANK", "NODE", "LOST"], map(_ended_attempt, history))
     if stages := list(_stages(job)):
         yield _table(["ATTEMPT", "STAGE", "AFTER", "SLOWEST"], stages)
+
+
+def _ended_attempt(entry: EndedAttempt) -> Sequence[object]:
+    cause = f"{entry['cause']} ({entry['reason']})" if "reason" in entry else entry["cause"]
+    lost = f"{entry['lostSeconds']} s" if "lostSeconds" in entry else ""
+    return entry["attempt"], entry["time"], cause, entry.get("rank", ""), entry.get("node", ""), lost
 
 
 def _summary(job: ShownJob) -> Iterator[tuple[str, object]]:

@@ -12,7 +12,11 @@ from rallypoint_operator.spec.model import MAX_ROLES
 
 _IMAGE_USER = 65532
 _PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
-_A_WEEK = 7 * 24 * 3600
+# A sidecar opens its socket once the hook's files are in place. The kubelet kills one that never does.
+_AWAIT_SOCKET = (
+    f"for try in `seq 6000`; do for file in {worker_env.HOOK_DIR}/*.sock; do [ -S $file ] && exit; done; "
+    "sleep 0.02; done; exit 1"
+)
 # Below both the NodePort range and the kernel's ephemeral ports.
 _HOST_PORTS = range(20000, 29000, 2 * MAX_ROLES + 2)
 
@@ -59,14 +63,14 @@ def with_sidecar(
     _exclude_from_mesh(annotations, "Outbound", names.SHARD_PORT)
     _exclude_from_mesh(annotations, "Inbound", request.ports.metrics)
     if not _has_network_probes(spec):
-        # Istio would send the sidecar's start-up probe to its own proxy, which may start only after that.
+        # Istio would send the sidecar's probe to its own proxy, which may start much later.
         annotations.setdefault("sidecar.istio.io/rewriteAppHTTPProbers", "false")
 
     spec["containers"] = [
         _worker(container, variables) if container["name"] in workers else container
         for container in spec["containers"]
     ]
-    # Last, so that the pod's own init containers do not wait for the store.
+    # Last, so that the pod's own init containers do not wait for it.
     spec.setdefault("initContainers", []).append(_sidecar(spec, request, installation))
     spec.setdefault("volumes", []).append({"name": names.HOOK_VOLUME, "emptyDir": {}})
     if secrets := installation.with_pull_secrets(spec.get("imagePullSecrets", [])):
@@ -124,7 +128,7 @@ def _sidecar(pod_spec: Json, request: SidecarRequest, installation: Installation
         "ports": [{"name": "rp-metrics", "containerPort": ports.metrics}],
         "resources": request.resources or default,
         "volumeMounts": [{"name": names.HOOK_VOLUME, "mountPath": worker_env.HOOK_DIR}],
-        # Holds the workers back until the store is there. Restarting the sidecar would not bring it sooner.
-        "startupProbe": ready_probe(ports.metrics, period=1, failures=_A_WEEK),
+        # Workers wait for the hook, and not for the store. A start-up probe would cost them a second more.
+        "lifecycle": {"postStart": {"exec": {"command": ["busybox", "sh", "-c", _AWAIT_SOCKET]}}},
         "readinessProbe": ready_probe(ports.metrics, period=2, failures=2),
     }

@@ -7,8 +7,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rallypoint_contracts.stalls import ProgressReport
-from rallypoint_contracts.status import STOPPED, JobStatus, Phase, RestartCause
+from rallypoint_contracts.status import STOPPED, JobActivity, JobStatus, Phase, RestartCause
 from rallypoint_operator.diagnosis.text import epoch
+from rallypoint_operator.gang.history import seconds_by_activity
 
 # The names that Prometheus gives to a pod's namespace and to its label rallypoint.dev/job, so that one
 # selector finds a job's series on the operator, its shards and its sidecars.
@@ -22,6 +23,8 @@ _GAUGES = {
     "findings": ("Pods in which the hook found trouble.", "kind"),
     "long_waits": ("Keys that ranks have long been waiting for, counted up to 5.",),
     "store_ready": ("Whether every shard of an unfinished job is ready.",),
+    "activity_seconds": ("The time that the job has spent so far, by activity.", "activity"),
+    "goodput_ratio": ("The share of that time in which its ranks were past init.",),
     "seconds_since_progress": ("Time since any rank last issued a collective.",),
     "collective_rate": ("Collectives, sends and receives that the average rank issues in a second.",),
     "stalled": ("Whether some ranks wait and none moves.",),
@@ -75,6 +78,10 @@ def _samples(status: JobStatus, now: float) -> Iterator[tuple[str, list[str], fl
     yield "phase_seconds", [phase], max(0, now - epoch(status["phaseTime"]))
     for entry in status.get("timeline", [])[-1:]:
         yield from (("stage_seconds", [stage["name"]], stage["seconds"]) for stage in entry["stages"])
+    if "timeSpent" in status:
+        spent = seconds_by_activity(status, now)
+        yield from (("activity_seconds", [activity], seconds) for activity, seconds in spent.items())
+        yield "goodput_ratio", [], spent[JobActivity.TRAINING] / (sum(spent.values()) or 1)
     # Nobody waits for the ranks of a job that is over, so they must not count as missing.
     if phase in STOPPED:
         return

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from rallypoint_contracts.status import DiagnosedStatus, TimelineEntry
+from rallypoint_contracts.status import Cause, DiagnosedStatus, TimelineEntry
 from rallypoint_operator.diagnosis.attendance import attendance
 from rallypoint_operator.diagnosis.findings import Attendance
 from rallypoint_operator.diagnosis.observation import Observation
@@ -42,5 +42,6 @@ class Case:
         seen, started = self.seen, self.seen.by_node[node].started
         if started is None or self.now - started <= HOOK_GRACE_SECONDS:
             return False
-        unheard = self.store_forgot or node in seen.silent_sidecars
+        unlinked = seen.by_node[node].obstacle is Cause.STORE_UNREACHABLE
+        unheard = self.store_forgot or unlinked or node in seen.silent_sidecars
         return node in seen.stepped_aside or (seen.hooks.lacks(node) and not unheard)

@@ -6,9 +6,9 @@ The accounts change only when the gang turns from one activity to another, so th
 from rallypoint_contracts.status import (
     HISTORY_KEPT,
     STOPPED,
-    Activity,
     EndedAttempt,
     FirstFailure,
+    JobActivity,
     JobStatus,
     Phase,
     TimeSpent,
@@ -21,7 +21,7 @@ QUEUED = "Queued"
 
 def with_ended_attempt(status: S, cause: str, failure: FirstFailure, now: float) -> S:
     """The time from the failure until the gang runs again is lost to it."""
-    status = _turned(status, Activity.RESTARTING, min(epoch(failure["time"]), now))
+    status = _turned(status, JobActivity.RESTARTING, min(epoch(failure["time"]), now))
     entry = EndedAttempt(attempt=failure["attempt"], time=failure["time"], cause=str(cause))
     if failure["reason"] != cause:
         entry["reason"] = failure["reason"]
@@ -39,14 +39,14 @@ def with_time_accounted(status: S, now: float) -> S:
         return _turned(status, None, now) if present else status
     if status.get("phase") == Phase.RUNNING:
         began = _init_time(status) or now
-        return status if present == Activity.TRAINING else _turned(status, Activity.TRAINING, began)
+        return status if present == JobActivity.TRAINING else _turned(status, JobActivity.TRAINING, began)
     # A withdrawal or a new init may take a gang back to its start with no failure.
-    return _turned(status, Activity.STARTING, now) if present in (None, Activity.TRAINING) else status
+    return _turned(status, JobActivity.STARTING, now) if present in (None, JobActivity.TRAINING) else status
 
 
 def seconds_by_activity(status: JobStatus, now: float) -> dict[str, int]:
     accounts = _accounts(status)
-    seconds = {str(activity): 0 for activity in Activity} | accounts.get("seconds", {})
+    seconds = {str(activity): 0 for activity in JobActivity} | accounts.get("seconds", {})
     if present := accounts.get("activity"):
         seconds[present] = seconds.get(present, 0) + _elapsed(accounts, now)
     return seconds
@@ -55,16 +55,16 @@ def seconds_by_activity(status: JobStatus, now: float) -> dict[str, int]:
 def trained_until(status: JobStatus, time: float) -> int:
     """For how long the present attempt had run by then."""
     accounts = _accounts(status)
-    return _elapsed(accounts, time) if accounts.get("activity") == Activity.TRAINING else 0
+    return _elapsed(accounts, time) if accounts.get("activity") == JobActivity.TRAINING else 0
 
 
-def _turned(status: S, activity: Activity | None, at: float) -> S:
+def _turned(status: S, activity: JobActivity | None, at: float) -> S:
     before, history = _accounts(status), _history(status)
     elapsed = _elapsed(before, at)
     after = TimeSpent(seconds=seconds_by_activity(status, at))
     if activity:
         after |= {"activity": activity.value, "since": max(timestamp(at), before.get("since", ""))}
-    if before.get("activity") == Activity.RESTARTING and history:
+    if before.get("activity") == JobActivity.RESTARTING and history:
         status = changed(status, history=[*history[:-1], history[-1] | {"lostSeconds": elapsed}])
     return changed(status, timeSpent=after)
 

@@ -69,6 +69,8 @@ class Pod(Child):
     restart_rules: str = ""
     gates: tuple[str, ...] = ()
     """Its scheduling gates, if Kueue has set one that is ours to lift."""
+    in_place_attempt: int | None = None
+    """As JobSet's agent counts them."""
 
     @property
     def interrupted(self) -> bool:
@@ -105,6 +107,7 @@ GangKey: TypeAlias = tuple[str, str]
 """A gang's namespace and id."""
 
 STOP_DEADLINE = 1
+_IN_PLACE_ATTEMPT = "jobset.sigs.k8s.io/in-place-restart-attempt"
 
 
 def record(body: Json) -> Child:
@@ -176,6 +179,7 @@ def _pod(body: Json, common: Json) -> Pod:
         exits = []  # it stopped the containers itself, and says so only afterwards
     # An injected pod's role and index are as the webhook found them.
     role, _, index = metadata.get("annotations", {}).get(names.NODE_ANNOTATION, "").rpartition("-")
+    in_place = metadata.get("annotations", {}).get(_IN_PLACE_ATTEMPT, "")
     return Pod(
         **common,
         owner_uid=next(
@@ -194,6 +198,7 @@ def _pod(body: Json, common: Json) -> Pod:
         disrupted=disruption.get("status") == "True",
         stopped=body["spec"].get("activeDeadlineSeconds") == STOP_DEADLINE,
         restart_rules=metadata.get("annotations", {}).get(names.RULES_ANNOTATION, ""),
+        in_place_attempt=int(in_place) if in_place.isdecimal() and len(in_place) < 10 else None,
         gates=kueue.gates(body) if kueue.awaits_us(body) else (),
         sysctl_refusal=plain(status.get("message", "")) if status.get("reason") == "SysctlForbidden" else "",
     )

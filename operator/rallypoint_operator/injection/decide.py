@@ -12,6 +12,7 @@ from rallypoint_operator.diagnosis import Event, Observation
 from rallypoint_operator.diagnosis.failures import LOST_PEER
 from rallypoint_operator.diagnosis.text import counted, epoch, timestamp
 from rallypoint_operator.gang.conditions import Condition, find
+from rallypoint_operator.gang.history import with_ended_attempt, with_time_accounted
 from rallypoint_operator.gang.losses import (
     DATA_NEEDED,
     RENEWED,
@@ -46,7 +47,8 @@ def decide(scene: Scene) -> Plan:
     if rejection := scene.rejection:
         events.append(Event("Warning", rejection.reason, rejection.message))
     plan_store = _store_in_use if store_in_use(scene.observed) else _store_idle
-    return replace(plan_store(scene, status, stopped), events=events, patch=stops_for_a_stall(scene))
+    plan = plan_store(scene, with_time_accounted(status, scene.now), stopped)
+    return replace(plan, events=events, patch=stops_for_a_stall(scene))
 
 
 def _store_in_use(scene: Scene, status: InjectedStatus, stopped: Phase | None) -> Plan:
@@ -77,26 +79,44 @@ def _failure(status: InjectedStatus) -> FirstFailure | None:
 
 
 def _in_present_attempt(scene: Scene) -> InjectedStatus:
-    """A new attempt has begun once all pods are younger than the last one's rendezvous, failure or stop."""
     status = scene.status or status_in(
         scene.status, scene.now, Phase.PENDING, "NoPods", attempt=0, message=_NO_PODS
     )
     if not scene.active or scene.workload.stopped:
         return status
+    return _after_restarts_in_place(scene, _after_replacement(scene, status))
+
+
+def _after_replacement(scene: Scene, status: InjectedStatus) -> InjectedStatus:
+    """A new attempt has begun once all pods are younger than the last one's rendezvous, failure or stop."""
     oldest = scene.active[0].state.created or scene.now
     if "launchTime" not in status:
         return changed(status, launchTime=timestamp(oldest))
     turned = status["phase"] in STOPPED or any(turn <= oldest for turn in _turning_points(status))
     if oldest <= epoch(status["launchTime"]) or not turned:
         return status
-    status = changed(
-        status,
-        "ranks",
-        attempt=status["attempt"] + 1,
-        launchTime=timestamp(oldest),
-        restartsByCause=_with_restart(status),
-    )
-    return status_in(status, scene.now, Phase.PENDING, "Starting", unstarted(status))
+    return _next_attempt(changed(status, "inPlaceAttempt"), oldest, scene.now)
+
+
+def _after_restarts_in_place(scene: Scene, status: InjectedStatus) -> InjectedStatus:
+    if (number := scene.in_place_attempt) is None:
+        return status
+    if (restarts := number - status.get("inPlaceAttempt", number)) > 0:
+        # No rank can have met the others before the last container was up again.
+        turn = min(_turning_points(status), default=epoch(status["launchTime"]))
+        starts = [pod.state.started or 0 for pod in scene.active]
+        status = _next_attempt(status, max(starts) if min(starts) > turn else scene.now, scene.now, restarts)
+    return changed(status, inPlaceAttempt=number)
+
+
+def _next_attempt(status: InjectedStatus, began: float, now: float, restarts: int = 1) -> InjectedStatus:
+    if status["phase"] not in STOPPED:
+        cause, causes = _restart_cause(status).value, status.get("restartsByCause", {})
+        unseen = FirstFailure(attempt=status["attempt"], time=timestamp(began), reason=cause, message="")
+        status = with_ended_attempt(status, cause, _failure(status) or unseen, now)
+        status = changed(status, restartsByCause=causes | {cause: causes.get(cause, 0) + restarts})
+    status = changed(status, "ranks", attempt=status["attempt"] + restarts, launchTime=timestamp(began))
+    return status_in(status, now, Phase.PENDING, "Starting", unstarted(status))
 
 
 def _turning_points(status: InjectedStatus) -> Iterator[float]:
@@ -107,18 +127,11 @@ def _turning_points(status: InjectedStatus) -> Iterator[float]:
             yield from (epoch(stage["time"]) for stage in entry["stages"] if stage["name"] == "Complete")
 
 
-def _with_restart(status: InjectedStatus) -> dict[str, int]:
-    """The restarts by cause, once the present attempt has given way to the next."""
-    causes = status.get("restartsByCause", {})
-    if status["phase"] in STOPPED:
-        return causes
-    cause = _restart_cause(status).value
-    return causes | {cause: causes.get(cause, 0) + 1}
-
-
 def _restart_cause(status: InjectedStatus) -> RestartCause:
     failure, intact = _failure(status), find(status, STORE_INTACT)
-    if failure is None or failure["reason"] == Cause.DISRUPTED:
+    if failure is None:
+        return RestartCause.WORKER_FAILED if "inPlaceAttempt" in status else RestartCause.POD_LOST
+    if failure["reason"] == Cause.DISRUPTED:
         return RestartCause.POD_LOST
     if failure["reason"] in (RestartCause.STORE_LOST, RestartCause.DISRUPTION, RestartCause.STALLED):
         return RestartCause(failure["reason"])

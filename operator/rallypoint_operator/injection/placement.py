@@ -76,6 +76,8 @@ class Placement:
     role: str
     index: int | None
     """None for pods that their controller does not number."""
+    attempt: int | None = None
+    """None where the controller does not count its restarts."""
 
     @property
     def node(self) -> str | None:
@@ -124,7 +126,10 @@ def _of_job(job: Owner, marks: Json) -> Placement:
     role = job_set_role(
         _text(marks, "jobset.sigs.k8s.io/replicatedjob-name"), _number(marks, "jobset.sigs.k8s.io/job-index")
     )
-    return Placement(Owner(*JOB_SET, name, uid), role, index)
+    attempt = marks.get("jobset.sigs.k8s.io/restart-attempt", "")
+    return Placement(
+        Owner(*JOB_SET, name, uid), role, index, int(attempt) if _INDEX.fullmatch(attempt) else None
+    )
 
 
 def _of_stateful_set(stateful_set: Owner, marks: Json, pod_name: str) -> Placement:

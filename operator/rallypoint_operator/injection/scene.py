@@ -70,6 +70,12 @@ class Scene:
         rejections = self.observed.pod_rejections
         return next((rejections[pod.owner_uid] for pod in self.active if pod.owner_uid in rejections), None)
 
+    @property
+    def in_place_attempt(self) -> int | None:
+        """The one that all pods have reached, under a JobSet that restarts them in place."""
+        numbers = {pod.in_place_attempt for pod in self.active}
+        return numbers.pop() if len(numbers) == 1 else None
+
     @cached_property
     def asking(self) -> list[Member]:
         return [self.members[pod.uid] for pod in self.active if pod.uid in self.members]
@@ -104,9 +110,9 @@ class Scene:
     def pods_since(self, began: float) -> list[Pod]:
         """Without those that a smaller size has made redundant."""
         return [
-            pod
+            _as_of(pod, began)
             for pod in self.observed.workers
-            if ((pod.state.created or 0) >= began or (pod.state.succeeded and not pod.gone))
+            if _takes_part(pod, began)
             and (not pod.state.role or pod.state.index < self.workload.roles.get(pod.state.role, 0))
         ]
 
@@ -155,6 +161,20 @@ def store_in_use(observed: Observed) -> bool:
 
 def _is_active(pod: Pod) -> bool:
     return not (pod.gone or pod.ended or pod.deleting)
+
+
+def _takes_part(pod: Pod, began: float) -> bool:
+    worker = pod.state
+    kept = pod.in_place_attempt is not None and (_is_active(pod) or _as_of(pod, began).state.failure)
+    return bool(kept) or (worker.created or 0) >= began or (worker.succeeded and not pod.gone)
+
+
+def _as_of(pod: Pod, began: float) -> Pod:
+    """A pod that was restarted in place still shows how its earlier attempt ended."""
+    failure = pod.state.failure
+    if failure and pod.in_place_attempt and failure.at < began + 1:
+        return replace(pod, state=replace(pod.state, failure=None))
+    return pod
 
 
 def _role(pod: Pod) -> str:

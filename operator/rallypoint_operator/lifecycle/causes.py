@@ -62,12 +62,7 @@ class _Signs:
     @property
     def was_refused_by_the_store(self) -> bool:
         """The first worker to fail. A shard does not hear of a second init that it cannot serve."""
-        if self.first is None or self.awaits_culprit:
-            return False
-        ends = {pod.name: pod.state.failure for pod in self.facts.pods if pod.state.failure}
-        earliest = min(ends.values(), key=lambda end: end.at, default=None)
-        end = earliest if self.first["reason"] == LOST_PEER else ends.get(self.first.get("pod", ""))
-        return end is not None and marks_lost_store(end.last_words)
+        return failed_for_want_of_the_store(self.facts) and not self.awaits_culprit
 
     @cached_property
     def awaits_culprit(self) -> bool:
@@ -80,6 +75,15 @@ class _Signs:
         )
         failures = [pod.state.failure.at for pod in pods if pod.state.failure and not pod.done]
         return unexplained and bool(failures) and abs(self.facts.now - min(failures)) < CULPRIT_SECONDS
+
+
+def failed_for_want_of_the_store(facts: Facts) -> bool:
+    if (first := facts.first_failure) is None:
+        return False
+    ends = {pod.name: pod.state.failure for pod in facts.pods if pod.state.failure}
+    earliest = min(ends.values(), key=lambda end: end.at, default=None)
+    end = earliest if first["reason"] == LOST_PEER else ends.get(first.get("pod", ""))
+    return end is not None and marks_lost_store(end.last_words)
 
 
 def attempt_end(facts: Facts, diagnosis: Diagnosis) -> AttemptEnd | None:

@@ -38,7 +38,7 @@ def for_want_of_capacity(facts: Facts, pod_problem: str | None) -> Plan | None:
 
 def _had_a_node(pod: Pod, until: float) -> bool:
     worker = pod.state
-    in_time = (worker.scheduled or 0) < until or pod.state.failure is not None
+    in_time = (worker.scheduled or 0) <= until
     return bool(worker.host) and in_time and not _is_refused(pod)
 
 

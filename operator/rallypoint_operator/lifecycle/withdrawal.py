@@ -1,7 +1,6 @@
 """Takes back workers that hold their GPUs and cannot start. Nothing has failed, so no restart is counted."""
 
 from rallypoint_contracts.status import Cause, Phase
-from rallypoint_contracts.victim_errors import marks_lost_store
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import epoch, timestamp
 from rallypoint_operator.diagnosis.timeline import reached
@@ -10,6 +9,7 @@ from rallypoint_operator.gang.observed import Pod
 from rallypoint_operator.gang.plan import Plan
 from rallypoint_operator.gang.progress import unstarted
 from rallypoint_operator.gang.store_state import store_ready
+from rallypoint_operator.lifecycle.causes import failed_for_want_of_the_store
 from rallypoint_operator.lifecycle.endings import release_when_unused
 from rallypoint_operator.lifecycle.facts import Facts
 
@@ -48,10 +48,7 @@ def for_a_late_store(facts: Facts) -> Plan | None:
     # The next workers find the store ready, so an error that only looks like this is counted then.
     came_after = any(pod.ready and pod.ready_changed_at > failed_at for pod in facts.observed.shards)
     late = (came_after and facts.status["phase"] != Phase.RUNNING) or not (ready.holds or _had_a_store(facts))
-    ends = [pod.state.failure for pod in facts.pods if pod.name == first.get("pod")]
-    if late and any(end and marks_lost_store(end.last_words) for end in ends):
-        return _store_goes_first(facts, ready)
-    return None
+    return _store_goes_first(facts, ready) if late and failed_for_want_of_the_store(facts) else None
 
 
 def _store_goes_first(facts: Facts, ready: Condition) -> Plan:

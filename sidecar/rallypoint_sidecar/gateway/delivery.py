@@ -25,9 +25,8 @@ def deliver(folder: Path) -> None:
     files[python / "sitecustomize.py"] = files.pop(python / "rallypoint_hook" / "site_entry.py")
     for version in _PYTHONS:
         files[folder / names.USER_BASE / "lib" / version / "site-packages" / "rallypoint.pth"] = _PTH.encode()
-    files[folder / names.START_SCRIPT] = (
-        resources.files(__package__).joinpath(names.START_SCRIPT).read_bytes()
-    )
+    for script in names.START_SCRIPT, names.INIT_SCRIPT:
+        files[folder / script] = resources.files(__package__).joinpath(script).read_bytes()
     if BUSYBOX.exists():
         files[folder / names.SHELL] = BUSYBOX.read_bytes()
     for path, content in files.items():

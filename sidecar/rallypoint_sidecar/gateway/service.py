@@ -115,7 +115,9 @@ class Gateway:
     def _break(self, message: str) -> None:
         """Stores that are open go on. Only requests for new ones fail."""
         self.broken = message
-        self.tickets.refuse(message, list(self.tickets.held))
+        # A rank may have asked before the first link showed that this sidecar must start again.
+        if not self.postponed():
+            self.tickets.refuse(message, list(self.tickets.held))
 
 
 class HookConnection(asyncio.Protocol):

@@ -42,4 +42,7 @@ while IFS= read -r -d '' rallypoint_entry; do
     esac
 done </proc/$$/environ
 [ "$1" = "$rallypoint_program" ] || set -- "${0%/*}/busybox" env -- "$@"
+if [ $$ = 1 ] && [ "${RALLYPOINT_INIT-}" = 1 ]; then
+    . "${0%/*}/init.sh"
+fi
 exec "$@"

@@ -21,10 +21,22 @@ def join():
         "world": int(os.environ["WORLD_SIZE"]),
         "process": os.urandom(8).hex(),
     }
-    gateway.connect("/rallypoint/gateway.sock")
-    gateway.sendall(json.dumps(request).encode() + b"\n")
-    connect(json.loads(gateway.makefile().readline())["port"])
+    # Like the hook, it asks again when its sidecar starts again.
+    while not (reply := ask(request)):
+        time.sleep(0.2)
+    connect(json.loads(reply)["port"])
     print("joined")
+
+
+def ask(request):
+    global gateway
+    gateway = socket.socket(socket.AF_UNIX)
+    try:
+        gateway.connect("/rallypoint/gateway.sock")
+        gateway.sendall(json.dumps(request).encode() + b"\n")
+        return gateway.makefile().readline()
+    except OSError:
+        return ""
 
 
 def connect(port):

@@ -42,6 +42,10 @@
         secretKeyRef: {key: password, name: indexed-5087d-store-70fe4040}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -61,11 +65,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}
@@ -119,6 +118,10 @@
         secretKeyRef: {key: password, name: indexed-5087d-store-70fe4040}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -138,11 +141,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}

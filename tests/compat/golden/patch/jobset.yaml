@@ -26,6 +26,7 @@
         ']
     env:
     - {name: RALLYPOINT_HOOK_DIR, value: /rallypoint}
+    - {name: RALLYPOINT_ATTEMPT, value: '0'}
     - {name: PET_NNODES, value: '2'}
     - {name: PET_MASTER_ADDR, value: jobset-workers-0-0.jobset}
     - {name: PET_MASTER_PORT, value: '29500'}
@@ -51,6 +52,10 @@
         secretKeyRef: {key: password, name: jobset-5eef7-store-e65b2435}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -70,11 +75,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}
@@ -112,6 +112,7 @@
         ']
     env:
     - {name: RALLYPOINT_HOOK_DIR, value: /rallypoint}
+    - {name: RALLYPOINT_ATTEMPT, value: '0'}
     - {name: PET_NNODES, value: '2'}
     - {name: PET_MASTER_ADDR, value: jobset-workers-0-0.jobset}
     - {name: PET_MASTER_PORT, value: '29500'}
@@ -137,6 +138,10 @@
         secretKeyRef: {key: password, name: jobset-5eef7-store-e65b2435}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -156,11 +161,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}

@@ -48,6 +48,10 @@
         secretKeyRef: {key: password, name: serving-0-d619e-store-01913cd1}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -67,11 +71,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}
@@ -131,6 +130,10 @@
         secretKeyRef: {key: password, name: serving-1-19c20-store-09048e79}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -150,11 +153,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}
@@ -214,6 +212,10 @@
         secretKeyRef: {key: password, name: serving-0-d619e-store-01913cd1}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -233,11 +235,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}
@@ -297,6 +294,10 @@
         secretKeyRef: {key: password, name: serving-1-19c20-store-09048e79}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -316,11 +317,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}

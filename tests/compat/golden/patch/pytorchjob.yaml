@@ -46,6 +46,10 @@
         secretKeyRef: {key: password, name: pytorchjob-abc75-store-4864a51f}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -65,11 +69,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}
@@ -127,6 +126,10 @@
         secretKeyRef: {key: password, name: pytorchjob-abc75-store-4864a51f}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -146,11 +149,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}

@@ -43,6 +43,10 @@
         secretKeyRef: {key: password, name: stateful-ed4ae-store-05e281c0}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -62,11 +66,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}
@@ -121,6 +120,10 @@
         secretKeyRef: {key: password, name: stateful-ed4ae-store-05e281c0}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -140,11 +143,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}

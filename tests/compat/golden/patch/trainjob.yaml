@@ -26,6 +26,7 @@
         ']
     env:
     - {name: RALLYPOINT_HOOK_DIR, value: /rallypoint}
+    - {name: RALLYPOINT_ATTEMPT, value: '0'}
     - {name: PET_NNODES, value: '2'}
     - {name: PET_NPROC_PER_NODE, value: '1'}
     - name: PET_NODE_RANK
@@ -52,6 +53,10 @@
         secretKeyRef: {key: password, name: trainjob-b763c-store-fe45aa18}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -71,11 +76,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}
@@ -113,6 +113,7 @@
         ']
     env:
     - {name: RALLYPOINT_HOOK_DIR, value: /rallypoint}
+    - {name: RALLYPOINT_ATTEMPT, value: '0'}
     - {name: PET_NNODES, value: '2'}
     - {name: PET_NPROC_PER_NODE, value: '1'}
     - name: PET_NODE_RANK
@@ -139,6 +140,10 @@
         secretKeyRef: {key: password, name: trainjob-b763c-store-fe45aa18}
     image: rallypoint:test
     imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command: [busybox, sh, -c, 'for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S $file ] && exit; done; sleep 0.02; done; exit 1']
     name: rallypoint
     ports:
     - {containerPort: 29413, name: rp-metrics}
@@ -158,11 +163,6 @@
       readOnlyRootFilesystem: true
       runAsNonRoot: true
       seccompProfile: {type: RuntimeDefault}
-    startupProbe:
-      failureThreshold: 604800
-      httpGet: {path: /readyz, port: 29413}
-      periodSeconds: 1
-      timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - {mountPath: /rallypoint, name: rallypoint-hook}

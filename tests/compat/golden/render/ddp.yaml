@@ -260,6 +260,8 @@ spec:
           value: worker-0
         - name: RALLYPOINT_MASTER_ADDR
           value: ddp-0-0.ddp-workers
+        - name: RALLYPOINT_INIT
+          value: '1'
         volumeMounts:
         - name: rallypoint-hook
           mountPath: /rallypoint
@@ -318,13 +320,15 @@ spec:
         volumeMounts:
         - name: rallypoint-hook
           mountPath: /rallypoint
-        startupProbe:
-          httpGet:
-            path: /readyz
-            port: 29413
-          periodSeconds: 1
-          timeoutSeconds: 5
-          failureThreshold: 604800
+        lifecycle:
+          postStart:
+            exec:
+              command:
+              - busybox
+              - sh
+              - '-c'
+              - for try in `seq 6000`; do for file in /rallypoint/*.sock; do [ -S
+                $file ] && exit; done; sleep 0.02; done; exit 1
         readinessProbe:
           httpGet:
             path: /readyz
