@@ -177,7 +177,8 @@ def _template(job: DistributedJob, role: RoleSpec, settings: AttemptSettings) ->
         limits=settings.limits,
     )
     workers = role.worker_names
-    variables = worker_env.worker_variables(world, world.roles[number], None) | worker_env.WITH_INIT
+    variables = worker_env.worker_variables(world, world.roles[number], None)
+    variables |= {worker_env.ATTEMPT: str(settings.attempt), **worker_env.WITH_INIT}
     template = with_sidecar(role.template, request, settings.installation, workers, variables)
     pod = template["spec"]
     if inherited := settings.account_pull_secrets.get(role.name):

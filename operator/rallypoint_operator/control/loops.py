@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Awaitable, Callable
 
 from rallypoint_operator.control.api import REQUEST_ERRORS
@@ -10,6 +11,8 @@ from rallypoint_operator.gang.observed import GangKey
 
 # Lets a burst of pod events cost one pass.
 PAUSE_SECONDS = 0.25
+# A gang that has been quiet may take this many passes without it, as a restart needs.
+QUICK_PASSES = 6
 MAX_BACKOFF_SECONDS = 30
 # A watch can miss a deletion, so each gang is listed afresh this often.
 RESYNC_SECONDS = 300
@@ -42,7 +45,7 @@ class Loops:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _run(self, key: GangKey, name: str, reconcile: Reconcile, woken: asyncio.Event) -> None:
-        backoff = PAUSE_SECONDS
+        backoff, saved = PAUSE_SECONDS, QUICK_PASSES * PAUSE_SECONDS
         while True:
             woken.clear()
             try:
@@ -57,6 +60,8 @@ class Loops:
                 del self._loops[key]
                 return
             backoff = PAUSE_SECONDS
-            await asyncio.sleep(PAUSE_SECONDS)
+            pause, rest_began = max(PAUSE_SECONDS - saved, 0), time.monotonic()
+            await asyncio.sleep(pause)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(woken.wait(), max(delay - PAUSE_SECONDS, 0))
+                await asyncio.wait_for(woken.wait(), max(delay - pause, 0))
+            saved = min(saved + time.monotonic() - rest_began - PAUSE_SECONDS, QUICK_PASSES * PAUSE_SECONDS)

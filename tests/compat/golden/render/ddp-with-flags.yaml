@@ -270,6 +270,8 @@ spec:
           value: worker-0
         - name: RALLYPOINT_MASTER_ADDR
           value: ddp-0-0.ddp-workers
+        - name: RALLYPOINT_ATTEMPT
+          value: '0'
         - name: RALLYPOINT_INIT
           value: '1'
         volumeMounts:

@@ -263,6 +263,8 @@ spec:
           value: server-0
         - name: RALLYPOINT_MASTER_ADDR
           value: parameter-server-server-0-0.parameter-server-workers
+        - name: RALLYPOINT_ATTEMPT
+          value: '0'
         - name: RALLYPOINT_INIT
           value: '1'
         terminationMessagePolicy: FallbackToLogsOnError
@@ -441,6 +443,8 @@ spec:
           value: server-0
         - name: RALLYPOINT_MASTER_ADDR
           value: parameter-server-server-0-0.parameter-server-workers
+        - name: RALLYPOINT_ATTEMPT
+          value: '0'
         - name: RALLYPOINT_INIT
           value: '1'
         terminationMessagePolicy: FallbackToLogsOnError

@@ -256,6 +256,8 @@ spec:
           value: worker-0
         - name: RALLYPOINT_MASTER_ADDR
           value: torchrun-0-0.torchrun-workers
+        - name: RALLYPOINT_ATTEMPT
+          value: '0'
         - name: RALLYPOINT_INIT
           value: '1'
         terminationMessagePolicy: FallbackToLogsOnError
