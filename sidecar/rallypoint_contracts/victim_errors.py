@@ -23,7 +23,8 @@ class VictimError(Enum):
 
     GLOO_PEER_CLOSED = "peer", "Connection closed by peer", r"Connection closed by peer \["
     GLOO_PEER_RESET = "peer", "gloo/", r"Connection reset by peer|Broken pipe|Socket (?:unexpectedly )?closed"
-    NCCL_REMOTE = "peer", "ncclRemoteError", r"ncclRemoteError"
+    NCCL_REMOTE = "peer", "rror", r"ncclRemoteError|remote process exited or there was a network error"
+    NCCL_PEER_CLOSED = "peer", "remote peer", r"Connection closed by remote peer"
     RPC_FOLLOWERS_TIMEOUT = (
         "peer",
         "timed out in _all_gather",
@@ -58,11 +59,7 @@ class VictimError(Enum):
         r"|Application timeout caused pair|(?:failed to pass|successfully reached) monitoredBarrier"
         r"|Timed out initializing process|Socket Timeout|NCCL communicator was aborted|Operation timed out!",
     )
-    ANY_OF_NCCL = (
-        "peer",
-        "",
-        r"Connection closed by remote peer|remote process exited|but store->get\(.*got error",
-    )
+    ANY_OF_NCCL_ID = "peer", "ncclUniqueId", r"but store->get\(.*got error"
     ANY_OF_STORE = (
         "store",
         "Error",

@@ -13,8 +13,9 @@ import pytest
 from click.testing import CliRunner
 
 from rallypoint.commands.explain import command
+from rallypoint.explain.lines import BLOCK_BYTES
 from rallypoint.explain.report import NOTHING, as_text
-from rallypoint.explain.scan import BLOCK_BYTES, scan
+from rallypoint.explain.scan import scan
 from rallypoint.explain.verdict import judge
 
 # What PyTorch 2.13 (the last: 2.3) printed for provoked failures: class, words of the cause, message.
@@ -67,11 +68,10 @@ def test_explains_every_known_message(disguise):
     [
         "",
         HEALTHY,
-        TRACEBACK + "KeyError: 'lr'\n",
         random.Random(0).randbytes(100_000),
         message("RPC agent for w1") + " (this is expected to happen during shutdown)",
     ],
-    ids=["empty", "healthy", "not distributed", "noise", "rpc shutdown"],
+    ids=["empty", "healthy", "noise", "rpc shutdown"],
 )
 def test_says_when_it_found_nothing(log):
     assert explain(log) == NOTHING

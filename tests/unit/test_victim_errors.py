@@ -23,6 +23,8 @@ MESSAGES = [
     "DistBackendError: NCCL error: ncclRemoteError: A call failed possibly due to a network error",
     "torch.distributed.elastic.rendezvous.api.RendezvousClosedError: closed",
     "torch.distributed.elastic.rendezvous.api.RendezvousConnectionError: The connection has failed.",
+    "DistBackendError: socketProgress: Connection closed by remote peer gpu-3<51200>",
+    "ConnectionResetError: [Errno 104] Connection reset by peer",
     "KeyError: 'lr'",
     "BrokenPipeError: [Errno 32] Broken pipe",
 ]

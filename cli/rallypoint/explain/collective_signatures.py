@@ -1,4 +1,4 @@
-"""What Gloo and NCCL say. The first match counts."""
+"""What Gloo and c10d say. The first match counts."""
 
 from rallypoint.explain.rpc_signatures import NAME_THE_INTERFACE
 from rallypoint.explain.signature import Signature, Weight, echo
@@ -6,6 +6,7 @@ from rallypoint_contracts.victim_errors import VictimError
 
 _EMPTY_STORE = "Give every attempt an empty store (Rallypoint does)."
 _COMPARE_RANKS = "Compare RANK and WORLD_SIZE across all processes."
+_SAME_CALLS = "Make every rank call the same collectives in the same order, with the same shapes."
 _FIND_THE_FIRST = "Find the rank that exited first, and read its exit status and the end of its log."
 
 SIGNATURES = (
@@ -97,21 +98,20 @@ SIGNATURES = (
         NAME_THE_INTERFACE,
     ),
     Signature(
-        "nccl-duplicate-gpu", "backend", Weight.CAUSE, "Duplicate GPU detected",
-        r"Duplicate GPU detected",
-        "Two ranks use the same GPU.",
-        "Call torch.cuda.set_device(LOCAL_RANK) before init, and start no more ranks than there are GPUs.",
+        "barrier-missed", "program", Weight.SYMPTOM, "monitoredBarrier",
+        r"Ranks? (?P<culprit>\d{1,7}(?:, \d{1,7}){0,20}) failed to pass monitoredBarrier",
+        "Rank {culprit} did not reach a monitored barrier in time: it is stuck, slow or has died.",
+        "Read the end of its log.",
     ),
     Signature(
-        "nccl-timeout", "backend", Weight.SYMPTOM, "Watchdog caught",
-        r"Watchdog caught collective operation timeout",
-        "Some rank did not take part in a collective: it is stuck, has died, or called a different one.",
-        "Find the rank that does not report this timeout. TORCH_NCCL_TRACE_BUFFER_SIZE records the last "
-        "collectives of each rank.",
+        "collectives-differ", "program", Weight.CAUSE, "Detected mismatch", r"mismatch between collectives",
+        "The ranks called different collectives, or passed different shapes.", _SAME_CALLS, shared=True,
     ),
-    echo(
-        VictimError.NCCL_REMOTE, "backend",
-        "Another rank has exited, or the network to it failed.",
-        _FIND_THE_FIRST,
+    Signature(
+        "collectives-differ", "program", Weight.CAUSE, "preamble.length",
+        r"op\.preamble\.length <= op\.nbytes",
+        "A peer sent more than this rank expected: they called different collectives, or passed different "
+        "shapes.",
+        _SAME_CALLS, shared=True, ends_with=-6,
     ),
 )  # fmt: skip
