@@ -19,7 +19,7 @@ def stores(tmp_path_factory):
         tier = services.tier(3)
         relayed = [services.relayed(tier, home=home) for home in (0, 0, 1)]
         yield {
-            "sharded": services.sidecars(3, tier),
+            "sharded": services.sidecars(3, services.shards(3)),
             "relayed": [sidecar.ready() for sidecar in relayed],
             "memory": [memory.ready()] * 3,
         }
