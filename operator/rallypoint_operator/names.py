@@ -32,6 +32,7 @@ SHM_VOLUME = "rallypoint-shm"
 
 SHARD_PORT = 29410
 SHARD_METRICS_PORT = 29411
+RELAY_PORT = 29409
 
 MAX_LABEL = 63
 # A StatefulSet labels its pods with its name and an 11-character revision.
@@ -74,9 +75,9 @@ class Gang:
         # Unique to the gang, so the operator needs no right to read a Secret to know whose it is.
         return f"{self.store_name}-{digest(self.id)[:8]}"
 
-    def shard_addresses(self, shards: int) -> list[str]:
+    def shard_addresses(self, shards: int, port: int = SHARD_PORT) -> list[str]:
         """Relative to the pod's DNS search path, so they hold under any cluster domain."""
-        return [f"{self.store_name}-{index}.{self.store_name}:{SHARD_PORT}" for index in range(shards)]
+        return [f"{self.store_name}-{index}.{self.store_name}:{port}" for index in range(shards)]
 
     def labels(self, component: str) -> dict[str, str]:
         return {JOB_LABEL: self.name, GANG_LABEL: self.id, COMPONENT_LABEL: component}

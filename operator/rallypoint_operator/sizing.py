@@ -12,6 +12,13 @@ def default_shards(ranks: int) -> int:
     return min(math.ceil(ranks / RANKS_PER_SHARD), MAX_DEFAULT_SHARDS)
 
 
+def pods_per_relay(wanted: bool | None, shards: int, pods: int | None) -> int:
+    """0 for no relays. A relay pays more for a message than Valkey does, so a few of them gain nothing."""
+    if wanted is None:
+        wanted = shards >= 4 and (pods is None or pods >= 16 * shards)
+    return math.ceil((pods or 1) / shards) if wanted else 0
+
+
 # Neither has a CPU limit if it can help it: both work in one short burst, which throttling would stretch.
 def sidecar_resources(pod_spec: Json) -> Json:
     if pod_spec.get("resources"):

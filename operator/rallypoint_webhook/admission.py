@@ -12,6 +12,7 @@ from rallypoint_operator.injection.options import pod_options, shard_count, work
 from rallypoint_operator.injection.placement import VOLCANO_JOB, Refusal, is_labelled, place
 from rallypoint_operator.names import Json
 from rallypoint_operator.namespace_limits import NamespaceLimits
+from rallypoint_operator.sizing import pods_per_relay
 from rallypoint_operator.spec.cautions import Caution, pod_cautions
 from rallypoint_operator.spec.rules import POD_RULES
 from rallypoint_operator.spec.validation import InvalidJob, parse_job
@@ -79,6 +80,7 @@ def inject(
         ports=Ports.on_host(gang) if pod["spec"].get("hostNetwork") else Ports(),
         resources=options.sidecar.resources,
         limits=limits,
+        pods_per_relay=pods_per_relay(options.store.relays, shard_count(options), None),
     )
     variables = worker_env.hook_variables(rpc_settings(options))
     if placement.attempt is not None:

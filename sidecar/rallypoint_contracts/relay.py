@@ -27,7 +27,8 @@ class Introduction(_Frame, tag=1):
     version: int
     password: bytes
     generation: int
-    shards: int
+    epochs: list[bytes]
+    """One for each shard, and empty if it has not served this sidecar yet."""
     outage_timeout: float
 
 

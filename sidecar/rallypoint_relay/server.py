@@ -34,15 +34,17 @@ class Relay:
             return "WRONGPASS the relay has another password"
         if introduction.version > VERSION:
             return f"the relay speaks version {VERSION}, and this sidecar {introduction.version}"
-        if introduction.shards != len(self._shards):
+        if len(introduction.epochs) != len(self._shards):
             return (
-                f"the relay has {len(self._shards)} shards and this sidecar {introduction.shards}: "
+                f"the relay has {len(self._shards)} shards and this sidecar {len(introduction.epochs)}: "
                 "give them the same --shards"
             )
         generation = introduction.generation
         if generation not in self._hubs:
             settings = LinkSettings(generation, self._password, introduction.outage_timeout, b"relay")
-            self._hubs[generation] = Hub(self._shards, settings, self._outgoing)
+            hub = self._hubs[generation] = Hub(self._shards, settings, self._outgoing)
+            for dialer, epoch in zip(hub.dialers, introduction.epochs, strict=True):
+                dialer.expect(epoch)
         return self._hubs[generation]
 
     def vacated(self, hub: Hub) -> None:

@@ -6,7 +6,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ from rallypoint_engines.memory import MemoryEngine
 from rallypoint_engines.valkey.engine import ShardedEngine
 from rallypoint_engines.valkey.homes import home_of
 from rallypoint_engines.valkey.link import LinkSettings
+from rallypoint_sidecar.detour import RelaysUnusable, watch_relays
 from rallypoint_sidecar.following import Succession
 from rallypoint_sidecar.gateway.service import Gateway, open_gateway
 from rallypoint_sidecar.tcpstore.server import DEFAULT_SPACE, StoreServer
@@ -63,6 +64,14 @@ async def run_sidecar(
 
     A `companion` runs beside the sidecar, which ends with it.
     """
+    try:
+        return await _serve(settings, companion)
+    except RelaysUnusable as problem:
+        log.warning("%s. The shards themselves can be reached, so this sidecar links to each", problem)
+        return await _serve(replace(settings, relays=()), companion)
+
+
+async def _serve(settings: SidecarSettings, companion: Companion | None) -> int | None:
     raise_descriptor_limit()
     http_listener = listening_socket(settings.metrics) if settings.metrics else None
     activity = Activity()
@@ -114,6 +123,8 @@ async def run_sidecar(
         gc.freeze()
         if isinstance(engine, ShardedEngine):
             duties.append(engine.run())
+            if settings.relayed:
+                duties.append(watch_relays(engine, settings.shards, settings.links.patience))
         return await first_to_end(*duties, *([companion(engine, channels)] if companion else []))
 
 

@@ -13,6 +13,7 @@ import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from unittest.mock import ANY
 
 import pytest
@@ -88,17 +89,27 @@ def frozen(service):
             process.send_signal(signal.SIGCONT)
 
 
+def lose_a_reply(links):
+    before = sum(link.dropped for link in links)
+    for link in links:
+        link.drop_reply_to = b"add"
+    wait_until(lambda: sum(link.dropped for link in links) > before, "a reply to be dropped")
+
+
 class Scenario:
     """The sleeps here are the lengths of faults."""
 
-    def __init__(self, group, chance):
-        self.group, self.chance = group, chance
+    def __init__(self, group, chance, relayed):
+        self.group, self.chance, self.relayed = group, chance, relayed
         self.generation, self.spaces, self._names = 0, set(), itertools.count()
         self.pods = self._start(PODS)
 
     def _start(self, count):
-        names = [f"pod-{next(self._names)}" for _ in range(count)]
-        return self.group.start(*names, flags=["--attempt", self.generation])
+        """With relays, two pods in a row share one, and every fourth pod goes straight to the shards."""
+        flags = ["--attempt", self.generation, "--pods-per-relay", 2]
+        numbers = list(itertools.islice(self._names, count))
+        relayed = [f"pod-{number}" for number in numbers if self.relayed and number % 4 != 3]
+        return self.group.start(*(f"pod-{number}" for number in numbers), flags=flags, relayed=relayed)
 
     def form_world(self, death):
         order = self.chance.sample(range(PODS), PODS)
@@ -146,15 +157,35 @@ class Scenario:
             time.sleep(self.chance.uniform(0.1, 3))
 
     def link_cut(self):
-        self.chance.choice(self.chance.choice(self.pods).links).cut()
+        for link in self._some_links():
+            link.cut()
 
     def link_silent(self):
-        self.chance.choice(self.chance.choice(self.pods).links).fall_silent()
+        for link in self._some_links():
+            link.fall_silent()
 
     def reply_lost(self):
-        link = self.chance.choice(self.chance.choice(self.pods).links)
-        before, link.drop_reply_to = link.dropped, b"\r\nadd\r\n"
-        wait_until(lambda: link.dropped > before, "a reply to be dropped")
+        lose_a_reply(self._some_links())
+
+    def _some_links(self):
+        """A relayed pod uses only one of its links at a time."""
+        links = self.chance.choice(self.pods).links
+        return links if self.relayed else [self.chance.choice(links)]
+
+    def trunks_cut(self):
+        self.chance.choice(self.group.shards).peer.cut()
+
+    def flights_reply_lost(self):
+        lose_a_reply([self.chance.choice(self.group.shards).peer])
+
+    def relay_frozen(self):
+        """Its Valkey runs on. The pods move, and it wakes up with their rounds."""
+        process = self.group.shards[self.chance.randrange(SHARDS)].tree()[0]
+        with frozen(SimpleNamespace(tree=lambda: [process])):
+            for pod in self.pods:
+                for link in pod.links:
+                    link.cut()
+            time.sleep(self.chance.uniform(0.1, 3))
 
     # Losses. Each returns the ranks that must see their connections closed, and how to go on afterwards.
 
@@ -200,6 +231,7 @@ class Scenario:
 
 DEATHS = (None, "pod_killed", "machine_died")
 PAUSES = ("shard_killed", "shard_frozen", "sidecar_frozen", "link_cut", "link_silent", "reply_lost")
+RELAY_PAUSES = ("trunks_cut", "flights_reply_lost", "relay_frozen")
 LOSSES = ("pod_replaced", "pod_displaced", "shard_emptied")
 SLOW_LOSSES = ("outage_outlasts_patience",)
 
@@ -259,14 +291,18 @@ LONG = [pytest.mark.full, pytest.mark.timeout(900)]
 @pytest.mark.parametrize(
     ("seed", "decks"), [(0, 1), *(pytest.param(seed, 3, marks=LONG) for seed in range(1, 7))]
 )
-def test_the_promises_hold(services, connect, seed, decks):
+@pytest.mark.parametrize("relayed", [False, True], ids=["direct", "relayed"])
+def test_the_promises_hold(services, interpose, connect, seed, decks, relayed):
     """Faults are dealt from shuffled decks, so that even the short run meets every kind."""
     chance = random.Random(seed)
-    deaths, pauses = (chance.sample(deck * decks, len(deck) * decks) for deck in (DEATHS, PAUSES))
+    kinds = PAUSES + RELAY_PAUSES if relayed else PAUSES
+    deaths, pauses = (chance.sample(deck * decks, len(deck) * decks) for deck in (DEATHS, kinds))
+    each = len(pauses) // len(deaths)
     losses = chance.sample(LOSSES * decks + (SLOW_LOSSES if decks > 1 else ()), len(deaths))
-    with PodGroup(services, services.shards(SHARDS), "--outage-timeout", 20) as group:
-        scenario = Scenario(group, chance)
+    shards = services.tier(SHARDS, interpose) if relayed else services.shards(SHARDS)
+    with PodGroup(services, shards, "--outage-timeout", 20) as group:
+        scenario = Scenario(group, chance, relayed)
         for number, (death, loss) in enumerate(zip(deaths, losses, strict=True)):
-            print("episode:", death, chosen := pauses[2 * number : 2 * number + 2], loss)
+            print("episode:", death, chosen := pauses[each * number : each * (number + 1)], loss)
             episode(scenario, connect, death, chosen, loss)
         scenario.form_world(None)

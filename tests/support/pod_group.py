@@ -37,14 +37,18 @@ class PodGroup(contextlib.ExitStack):
         # Not pytest's folder: the path of a Unix socket must be short.
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="pods-")))
 
-    def start(self, *names, flags=()):
+    def start(self, *names, flags=(), relayed=()):
+        """The pods named in `relayed` have their links to the relays."""
         pods = []
         for name in names:
-            links = [self.enter_context(Proxy(shard)) for shard in self.shards]
+            ends = [shard.relay if name in relayed else shard for shard in self.shards]
+            links = [self.enter_context(Proxy(end)) for end in ends]
             hook_dir = Path(tempfile.mkdtemp(dir=self._folder))
-            sidecar = self._services.sidecar(
-                links, "--hook-dir", hook_dir, "--node", name, *self._flags, *flags
-            )
+            own = ["--hook-dir", hook_dir, "--node", name, *self._flags, *flags]
+            if name in relayed:
+                sidecar = self._services.relayed(self.shards, *own, relays=links)
+            else:
+                sidecar = self._services.sidecar(links, *own)
             pods.append(BarePod(name, sidecar, hook_dir, links))
             self.callback(pods[-1].kill)
         for pod in pods:

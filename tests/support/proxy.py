@@ -17,7 +17,7 @@ class Proxy:
         self.refusing = False
         self.drop_reply_to = None  # bytes: the next request that holds them is applied, but its reply is lost
         self.swallow = None  # bytes: requests that hold them never arrive
-        self.dropped = 0
+        self.dropped = self.swallowed = 0
         self.arrivals = []
         self._pairs, self._silent = [], set()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -48,6 +48,7 @@ class Proxy:
                 if towards_shard:
                     time.sleep(self.delay)
                     if self.swallow and self.swallow in data:
+                        self.swallowed += 1
                         continue
                     if (trigger := self.drop_reply_to) and trigger in data:
                         self.drop_reply_to = None

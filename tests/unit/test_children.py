@@ -87,7 +87,7 @@ def test_network_policy_admits_the_gang_to_the_store_and_prometheus_only_to_metr
     (policy,) = children(document(), "NetworkPolicy", uid="1234")
     assert policy["spec"]["ingress"] == [
         {
-            "ports": [{"port": 29410}],
+            "ports": [{"port": 29410}, {"port": 29409}],
             "from": [{"podSelector": {"matchLabels": {"rallypoint.dev/gang": "1234"}}}],
         },
         {"ports": [{"port": 29411}], "from": [PROMETHEUS]},

@@ -46,6 +46,8 @@ class SidecarRequest:
     ports: Ports = Ports()
     resources: Json | None = None
     limits: NamespaceLimits = field(default_factory=NamespaceLimits)
+    pods_per_relay: int = 0
+    """0 if the sidecar links to every shard itself."""
 
 
 def with_sidecar(
@@ -61,6 +63,8 @@ def with_sidecar(
     metadata["labels"] = metadata.get("labels", {}) | request.gang.labels(names.WORKER)
     annotations = metadata.setdefault("annotations", {})
     _exclude_from_mesh(annotations, "Outbound", names.SHARD_PORT)
+    if request.pods_per_relay:
+        _exclude_from_mesh(annotations, "Outbound", names.RELAY_PORT)
     _exclude_from_mesh(annotations, "Inbound", request.ports.metrics)
     if not _has_network_probes(spec):
         # Istio would send the sidecar's probe to its own proxy, which may start much later.
@@ -117,6 +121,9 @@ def _sidecar(pod_spec: Json, request: SidecarRequest, installation: Installation
         *(["--follow-attempts"] if request.attempt is None else ["--attempt", str(request.attempt)]),
         *("--node", request.node, "--hook-dir", worker_env.HOOK_DIR),
     ]
+    if request.pods_per_relay:
+        relays = request.gang.shard_addresses(request.shards, names.RELAY_PORT)
+        args += ["--relays", ",".join(relays), "--pods-per-relay", str(request.pods_per_relay)]
     container = installation.container(names.SIDECAR_CONTAINER, args, request.gang.secret_name)
     container["env"] += request.node_variables
     # Otherwise the user is left open, for clusters that assign one.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from rallypoint_operator import names, sizing
 from rallypoint_operator.children import kueue
 from rallypoint_operator.children.installation import PASSWORD_KEY, Installation, ready_probe
-from rallypoint_operator.names import SHARD, SHARD_METRICS_PORT, SHARD_PORT, Gang, Json
+from rallypoint_operator.names import RELAY_PORT, SHARD, SHARD_METRICS_PORT, SHARD_PORT, Gang, Json
 from rallypoint_operator.namespace_limits import NamespaceLimits
 from rallypoint_operator.spec.model import Store
 
@@ -64,7 +64,7 @@ def headless_service(gang: Gang, name: str, component: str, ports: dict[str, int
 def store_surroundings(request: StoreRequest, installation: Installation) -> list[Json]:
     """What should exist before the shards do."""
     gang = request.gang
-    ports = {"tcp-store": SHARD_PORT, "metrics": SHARD_METRICS_PORT}
+    ports = {"tcp-store": SHARD_PORT, "tcp-relay": RELAY_PORT, "metrics": SHARD_METRICS_PORT}
     return [
         _network_policy(request, installation),
         headless_service(gang, gang.store_name, SHARD, ports),
@@ -76,9 +76,8 @@ def _network_policy(request: StoreRequest, installation: Installation) -> Json:
     gang = request.gang
     # Traffic from a hostNetwork pod comes from its node, which no pod selector matches.
     workers = {"podSelector": {"matchLabels": {names.GANG_LABEL: gang.id}}}
-    ingress: list[Json] = [
-        {"ports": [{"port": SHARD_PORT}], **({} if request.host_network else {"from": [workers]})}
-    ]
+    ports = [{"port": SHARD_PORT}, {"port": RELAY_PORT}]
+    ingress: list[Json] = [{"ports": ports, **({} if request.host_network else {"from": [workers]})}]
     if installation.metrics_peers:
         ingress.append({"ports": [{"port": SHARD_METRICS_PORT}], "from": list(installation.metrics_peers)})
     return {
@@ -190,7 +189,8 @@ def _shard_template(request: StoreRequest, installation: Installation, sysctls: 
         "affinity": options.affinity,
         "volumes": None if options.storage else [{"name": DATA_VOLUME, "emptyDir": {}}],
     }
-    annotations = {"traffic.sidecar.istio.io/excludeInboundPorts": f"{SHARD_PORT},{SHARD_METRICS_PORT}"}
+    ports = f"{SHARD_PORT},{SHARD_METRICS_PORT},{RELAY_PORT}"
+    annotations = {"traffic.sidecar.istio.io/excludeInboundPorts": ports}
     if installation.scrape_annotations:
         annotations |= {"prometheus.io/scrape": "true", "prometheus.io/port": str(SHARD_METRICS_PORT)}
     if request.beside_kueue:
@@ -219,6 +219,7 @@ def _shard_container(request: StoreRequest, installation: Installation) -> Json:
         *("--dir", f"/data/{request.gang.id}"),
         *("--metrics-host", "::", "--metrics-port", str(SHARD_METRICS_PORT)),
         *("--shards", ",".join(request.gang.shard_addresses(request.shards))),
+        *("--relay-port", str(RELAY_PORT)),
     ]
     pod = {"priorityClassName": request.priority_class}
     default = request.limits.fit(sizing.shard_resources(request.ranks, request.shards), pod, alone=True)
@@ -226,6 +227,7 @@ def _shard_container(request: StoreRequest, installation: Installation) -> Json:
         "ports": [
             {"name": "store", "containerPort": SHARD_PORT},
             {"name": "metrics", "containerPort": SHARD_METRICS_PORT},
+            {"name": "relay", "containerPort": RELAY_PORT},
         ],
         "resources": request.options.resources or default,
         "volumeMounts": [{"name": DATA_VOLUME, "mountPath": "/data"}],

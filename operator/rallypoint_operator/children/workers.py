@@ -36,6 +36,8 @@ class AttemptSettings:
     """By role. Kubernetes gives a pod those of its ServiceAccount only if it lists none, not even ours."""
     limits: NamespaceLimits = field(default_factory=NamespaceLimits)
     inheritance: supervised.Inheritance = field(default_factory=supervised.Inheritance)
+    relays: bool = True
+    """Whether the store has them."""
 
 
 def shard_count(job: DistributedJob) -> int:
@@ -166,6 +168,7 @@ def _template(job: DistributedJob, role: RoleSpec, settings: AttemptSettings) ->
         connect=spec.connect,
         rpc=rpc_settings(spec),
     )
+    pods = sum(one.nodes for one in roles)
     request = SidecarRequest(
         gang=job.gang,
         shards=settings.shards,
@@ -175,6 +178,7 @@ def _template(job: DistributedJob, role: RoleSpec, settings: AttemptSettings) ->
         ports=ports,
         resources=spec.sidecar.resources,
         limits=settings.limits,
+        pods_per_relay=sizing.pods_per_relay(settings.relays and spec.store.relays, settings.shards, pods),
     )
     workers = role.worker_names
     variables = worker_env.worker_variables(world, world.roles[number], None)

@@ -28,7 +28,7 @@ async def launch(cluster: Cluster, job: DistributedJob, status: JobStatus) -> No
     refusal = await stores.admission_refusal(cluster, request, workers.SAFE_SYSCTLS)
     inherited = await _account_pull_secrets(cluster, job) if installation.pull_secrets else {}
     details = workers.AttemptSettings(attempt, shards, installation, bool(refusal), inherited, limits)
-    details = replace(details, inheritance=inheritance(status))
+    details = replace(details, inheritance=inheritance(status), relays=not shard_set or shard_set.relays)
     await _create_missing(cluster, job, workers.worker_jobs(job, details))
 
 

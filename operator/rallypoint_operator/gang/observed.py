@@ -46,6 +46,7 @@ class ShardSet(Child):
     image: str
     tuned: bool
     untuned_because: str = ""
+    relays: bool = True
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -164,6 +165,7 @@ def _shard_set(body: Json, common: Json) -> ShardSet:
         image=pod["containers"][0]["image"],
         tuned=bool(pod.get("securityContext", {}).get("sysctls")),
         untuned_because=body["metadata"].get("annotations", {}).get(names.UNTUNED_ANNOTATION, ""),
+        relays="--relay-port" in pod["containers"][0].get("args", ()),
     )
 
 

@@ -69,6 +69,10 @@ class Dialer:
         self._verdict = b""
         self._log = OutageLog()
 
+    def expect(self, epoch: bytes) -> None:
+        """Before the first greeting, from one who has seen the shard before and so can vouch for it."""
+        self.epoch, self._vouched_for = epoch, bool(epoch)
+
     async def usage(self) -> ShardUsage:
         if not self._greeted.is_set() or self._connection is None:
             raise ConnectionError(f"shard {self._address} is not connected")

@@ -58,6 +58,11 @@ class ShardedEngine:
         return "; ".join(problems[:3]) or None
 
     @property
+    def unheard(self) -> list[int]:
+        """The shards that have neither served nor refused this engine yet."""
+        return [index for index, link in enumerate(self._links) if not link.heard_from]
+
+    @property
     def obsolete(self) -> bool:
         return any(link.obsolete for link in self._links)
 

@@ -92,6 +92,10 @@ class Link(ABC):
         return self.problem if self._missed or not self._was_up else None
 
     @property
+    def heard_from(self) -> bool:
+        return self._was_up or self._condemned
+
+    @property
     def channels(self) -> Iterable[bytes]:
         return self._subscribers
 

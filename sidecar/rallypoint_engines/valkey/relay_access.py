@@ -78,7 +78,7 @@ class RelayAccess:
         failures = 0
         while True:
             try:
-                connection = await RelayConnection.open(self._relays[0], self._settings, len(self.links))
+                connection = await self._open(self._relays[0])
                 failures, homebound_until = 0, 0
                 reason = await self._hold(connection)
             except OSError as error:
@@ -95,6 +95,9 @@ class RelayAccess:
                 await asyncio.sleep(backoff(failures, min(MAX_BACKOFF, self._settings.patience)))
             if loop.time() >= homebound_until:
                 self._relays.rotate(-1)
+
+    async def _open(self, address: Address) -> RelayConnection:
+        return await RelayConnection.open(address, self._settings, [link.epoch for link in self.links])
 
     async def _hold(self, connection: RelayConnection) -> str:
         """Uses it, and the home's relay once that is back. Returns why the last of them has closed."""
@@ -122,9 +125,7 @@ class RelayAccess:
             if self._home_link.problem is None:  # so its pod is back
                 stay = min(2 * stay, _LONGEST_STAY_ABROAD)
                 with suppress(OSError):
-                    return await first_to_end(
-                        RelayConnection.open(self._home, self._settings, len(self.links)), _closing(abroad)
-                    )
+                    return await first_to_end(self._open(self._home), _closing(abroad))
 
     def _attach(self, connection: RelayConnection) -> None:
         self._connection = connection

@@ -28,13 +28,13 @@ class RelayConnection(asyncio.Protocol):
         self._receive: Callable[[relay.FromRelay], None] = self._early.append
 
     @classmethod
-    async def open(cls, address: Address, settings: LinkSettings, shards: int) -> Self:
+    async def open(cls, address: Address, settings: LinkSettings, epochs: list[bytes]) -> Self:
         password = os.fsencode(settings.password or "")
         async with asyncio.timeout(settings.connect_timeout):
             _, self = await asyncio.get_running_loop().create_connection(cls, *address)
             self.send(
                 relay.Introduction(
-                    relay.VERSION, password, settings.generation, shards, settings.outage_timeout
+                    relay.VERSION, password, settings.generation, epochs, settings.outage_timeout
                 )
             )
             try:

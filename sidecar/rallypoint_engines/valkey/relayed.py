@@ -23,7 +23,7 @@ class RelayedLink(Link):
         super().__init__(address, settings, pacer, activity)
         self._shard = shard
         self._connection: RelayConnection | None = None
-        self._epoch = b""
+        self.epoch = b""
         self._sent: tuple[Round, Callable[[list[Any]], None]] | None = None
         self._last_change = b"", 0  # its relay and flight
         self._doubts: list[bytes] = []
@@ -52,16 +52,16 @@ class RelayedLink(Link):
         elif standing.verdict:
             self.condemn(standing.verdict, standing.problem)
         elif not self._condemned:
-            if self._was_up:
+            if self.problem is None:
                 self._log.began(standing.problem)
             self.went_down(standing.problem)
 
     def _come_up(self, epoch: bytes) -> None:
-        if self._epoch and epoch != self._epoch:  # this relay never saw the shard as it was
+        if self.epoch and epoch != self.epoch:  # this relay never saw the shard as it was
             self._mark(b"lost")
             self.condemn(b"lost", loss_of(self._address, self._settings.generation))
         elif self._connection and self.problem and not self._condemned:
-            self._epoch = epoch
+            self.epoch = epoch
             self._log.ended(f"shard {self._address} is connected")
             self._came_up(self, self._connection.address)
             if self._unsettled:

@@ -31,6 +31,7 @@ spec:
   ingress:
   - ports:
     - port: 29410
+    - port: 29409
     from:
     - podSelector:
         matchLabels:
@@ -55,6 +56,8 @@ spec:
   ports:
   - name: tcp-store
     port: 29410
+  - name: tcp-relay
+    port: 29409
   - name: metrics
     port: 29411
 ---
@@ -86,7 +89,7 @@ spec:
         rallypoint.dev/component: shard
         sidecar.istio.io/inject: 'false'
       annotations:
-        traffic.sidecar.istio.io/excludeInboundPorts: '29410,29411'
+        traffic.sidecar.istio.io/excludeInboundPorts: '29410,29411,29409'
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -124,6 +127,8 @@ spec:
         - '29411'
         - '--shards'
         - torchrun-store-0.torchrun-store:29410,torchrun-store-1.torchrun-store:29410
+        - '--relay-port'
+        - '29409'
         env:
         - name: RALLYPOINT_PASSWORD
           valueFrom:
@@ -145,6 +150,8 @@ spec:
           containerPort: 29410
         - name: metrics
           containerPort: 29411
+        - name: relay
+          containerPort: 29409
         resources:
           requests:
             cpu: '50m'
