@@ -158,7 +158,7 @@ class Ledger:
     last: Ending | None = None
     """At "quit": the failure of this attempt, if it ran. Whoever takes over judges it anew."""
     fallback: str = ""
-    """At "quit": why new pods are needed, if that is the reason."""
+    """Why this attempt should get new pods."""
 
     @property
     def avoided(self) -> list[str]:

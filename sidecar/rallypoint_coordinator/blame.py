@@ -1,5 +1,7 @@
 """Names a running attempt's first failure, by the rules and in the words of the operator's diagnosis."""
 
+from dataclasses import replace
+
 from rallypoint_contracts.restart_policy import Mishap
 from rallypoint_contracts.restarts import Ending, Holder, Ledger, nodes_of, role_and_index, roles_with
 from rallypoint_contracts.roster import Roster
@@ -19,7 +21,7 @@ _WORDS_SECONDS = 0.6
 
 def ending_of(ledger: Ledger, sight: Sight) -> Ending | None:
     """For an attempt that is in trouble. None while it is worth waiting for more evidence."""
-    roster = _without_false_deaths(sight.roster())
+    roster = sight.roster()
     exits = {seat: _exit(ledger, sight, holder) for seat, holder in ledger.holders.items()}
     if not any(exits.values()):
         stall = sight.overdue(ledger.plan.rules.stall_timeout)
@@ -35,14 +37,6 @@ def ending_of(ledger: Ledger, sight: Sight) -> Ending | None:
         # From inside a pod, an eviction and a deletion look the same.
         cause = RestartCause.DISRUPTION if ended.deleted else RestartCause.POD_LOST
     return _ending(ledger, sight, roster, cause, failure)
-
-
-def _without_false_deaths(roster: Roster | None) -> Roster | None:
-    """The registrar takes a new sidecar to mean that its node's ranks are gone, but these outlive theirs."""
-    if roster is None:
-        return None
-    came = {arrival["node"]: arrival["at"] for arrival in roster["sidecars"]["slowest"]}
-    return {**roster, "deaths": [one for one in roster["deaths"] if one["at"] > came.get(one["node"], 0)]}
 
 
 def _patience(failure: FirstFailure, ended: Exit | None) -> float:
@@ -117,12 +111,9 @@ def _ending(
     healthy = sight.now - (joined_at or (ledger.since if never_joins else sight.now))
     if cause is RestartCause.STALLED:
         healthy = max(healthy - sight.stalled_for, 0)
-    mishap = Mishap(
-        cause.value,
-        failure["reason"],
-        failure.get("exitCode"),
-        str(failure.get("exception", "")),
-        str(failure.get("detail", "")),
-        healthy,
-    )
+    mishap = Mishap(cause.value, failure["reason"], healthy_seconds=healthy)
+    # A victim's exit code says nothing about the program.
+    if failure["reason"] in (Cause.CRASHED, Cause.OOM_KILLED):
+        exception, detail = failure.get("exception", ""), failure.get("detail", "")
+        mishap = replace(mishap, exit_code=failure.get("exitCode"), exception=exception, detail=detail)
     return Ending(ledger.attempt, mishap, failure, ledger.since, joined_at, sight.now)

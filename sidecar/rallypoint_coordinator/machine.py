@@ -25,6 +25,8 @@ from rallypoint_coordinator.sight import Sight
 
 # This many failures in a row, each this soon after init, may be the fault of something in the pods.
 QUICK_FAILURES, QUICK_SECONDS = 3, 30.0
+# If no operator acts on that within this time, the same pods are better than none.
+OPERATOR_SECONDS = 30.0
 # How long a restart may wait for pods, beyond its back-off and the grace period.
 PREPARE_SECONDS = 300.0
 # At the first start, how long a late pod is waited for before a spare steps in, or the gang starts smaller.
@@ -95,7 +97,7 @@ def _after(ledger: Ledger, ending: Ending) -> Ledger:
         return replace(ledger, step="quit", last=ending)
     if ledger.plan.recreates and quick >= QUICK_FAILURES:
         why = f"{quick} attempts in a row failed within {QUICK_SECONDS:g} s in the same pods"
-        return replace(ledger, step="quit", last=ending, fallback=why)
+        ledger = replace(ledger, fallback=why, quick_failures=0)
     return replace(
         ledger,
         attempt=ledger.attempt + 1,
@@ -124,6 +126,8 @@ def _prepared(ledger: Ledger, sight: Sight) -> Ledger:
         return _held_up(ledger, sight, f"the program in pod {lingering[0].pod}{others} to stop")
     if sight.now < ledger.not_before:
         return replace(ledger, waits_for="the back-off to end")
+    if ledger.fallback and sight.now < ledger.since + OPERATOR_SECONDS:
+        return replace(ledger, waits_for="the operator to make new pods")
     ready = [
         Holder(one.slot, one.pod, one.host, one.address)
         for one in sight.reports.values()
@@ -133,7 +137,7 @@ def _prepared(ledger: Ledger, sight: Sight) -> Ledger:
     holders = deal(ledger.plan, ready, ledger.holders, set(ledger.avoided))
     if holders is None or _is_too_soon(ledger, sight, holders):
         return _held_up(ledger, sight, f"enough pods: {len(ready)} of {_all_nodes(ledger)} are ready")
-    return replace(ledger, step="run", since=sight.now, holders=holders, waits_for="")
+    return replace(ledger, step="run", since=sight.now, holders=holders, waits_for="", fallback="")
 
 
 def _has_stopped(ledger: Ledger, sight: Sight, holder: Holder) -> bool:

@@ -15,7 +15,6 @@ from rallypoint_operator.gang.conditions import Condition, find, merged
 from rallypoint_operator.gang.observed import Child
 from rallypoint_operator.gang.plan import Plan
 from rallypoint_operator.gang.progress import unstarted
-from rallypoint_operator.gang.statuses import changed
 from rallypoint_operator.lifecycle import attempts
 from rallypoint_operator.lifecycle.causes import AttemptEnd
 from rallypoint_operator.lifecycle.facts import Facts
@@ -60,7 +59,7 @@ def while_preparing(facts: Facts) -> Plan | None:
     if not any(job.supervised and not job.deleting for job in facts.jobs):
         return None
     if f"{facts.job.gang.store_name}-0" in facts.reports.emptied:
-        return _recreate(facts, "shard 0 has lost its data, and the restart's record with it")
+        return _recreate_instead(facts, ledger, "shard 0 has lost its data, and the restart's record with it")
     waits = f", waiting for {ledger.waits_for}" if ledger.waits_for else ""
     message = plain(_restarting(ledger.endings[-1], waits), 2000)
     status = facts.status_in(Phase.RESTARTING, ledger.endings[-1].mishap.cause, message=message)
@@ -113,17 +112,13 @@ def _catch_up(facts: Facts, ledger: Ledger) -> Plan | None:
         return _record(facts, next(one for one in ledger.endings if one.attempt >= facts.attempt))
     if ledger.attempt < facts.attempt:
         return _recreate(facts, "shard 0 has lost the record of the restarts")
-    if ledger.step != "quit":
-        return None
+    if ledger.fallback:
+        return _recreate_instead(facts, ledger, ledger.fallback)
     if (last := ledger.last) is None:
-        return _recreate(facts, ledger.fallback)
+        return None
     # The rules may have changed since the coordinator applied them.
     end = AttemptEnd(RestartCause(last.mishap.cause), last.failure["message"])
     plan = attempts.end_attempt(facts.changed(firstFailure=last.failure), end)
-    if ledger.fallback and plan.status["phase"] == Phase.RESTARTING:
-        message = f"recreating the pods, since {ledger.fallback}"
-        status = changed(plan.status, message=f"{message}; {plan.status['message']}")
-        plan = replace(plan, status=status, events=[*plan.events, Event("Warning", RECREATING, message)])
     return _with_first_failure_told(facts, plan, last)
 
 
@@ -157,6 +152,13 @@ def _restarting(ending: Ending, waits: str = "") -> str:
 
 def _recreate(facts: Facts, why: str) -> Plan:
     return withdraw(facts, RECREATING, plain(f"recreating the pods, since {why}", 2000))
+
+
+def _recreate_instead(facts: Facts, ledger: Ledger, why: str) -> Plan:
+    """The attempt has not begun, so the new pods get its number and its back-off."""
+    if ledger.not_before > facts.now:
+        facts = facts.changed(nextAttemptTime=timestamp(ledger.not_before))
+    return _recreate(facts.changed(attempt=facts.attempt - 1), why)
 
 
 def _summary(facts: Facts, ledger: Ledger) -> InPlaceStatus:
