@@ -7,6 +7,7 @@ import pytest
 from support.job_fixtures import *  # noqa: F403
 from support.jobs import Job
 from support.puppets import Puppeteer
+from support.runs import run  # noqa: F401
 
 PROGRAMS = Path(__file__).with_name("programs")
 

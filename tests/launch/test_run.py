@@ -5,72 +5,20 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-import psutil
 import pytest
 
-from support.jobs import PATIENCE, base_environment
+from support.jobs import PATIENCE
 from support.pods import Pods
-from support.processes import RALLYPOINT, has_ended, wait_until
+from support.processes import RALLYPOINT, wait_until
+from support.runs import DAEMON
 
 ROOT = Path(__file__).parents[2]
 TRAIN = ROOT / "examples" / "train.py"
 PROGRAMS = Path(__file__).with_name("programs")
 PLAIN = ["--nodes", 3, "--", "python", TRAIN]
 SHARDED = ["--nodes", 2, "--procs-per-node", 2, "--shards", 2, "--", "torchrun", TRAIN]
-# It ignores SIGTERM, in a session of its own, with no parent.
-DAEMON = "(setsid sh -c 'trap \"\" TERM; exec sleep 600' &)"
-
-
-class Run:
-    """Its TMPDIR is a folder of its own, which also marks all its processes."""
-
-    def __init__(self, arguments, folder, command=RALLYPOINT, **env):
-        self._folder, self.temporary = folder, Path(tempfile.mkdtemp(prefix="run-"))
-        environment = {**base_environment(), "TMPDIR": str(self.temporary), **env}
-        # PyTorch's compiler cache is the program's own, and is meant to outlast it.
-        environment["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
-        with (folder / "out").open("wb") as out, (folder / "err").open("wb") as err:
-            argv = [command, "run", *map(str, arguments)]
-            self.process = subprocess.Popen(argv, env=environment, stdout=out, stderr=err, cwd=folder)
-
-    @property
-    def out(self):
-        return (self._folder / "out").read_bytes().decode(errors="replace")
-
-    @property
-    def err(self):
-        return (self._folder / "err").read_text(errors="replace")
-
-    def processes(self):
-        every = psutil.process_iter(["environ"])
-        marked = [one for one in every if (one.info["environ"] or {}).get("TMPDIR") == str(self.temporary)]
-        return [one for one in marked if not has_ended(one)]
-
-    def finish(self):
-        """The exit code, given that nothing is left behind."""
-        code = self.process.wait(PATIENCE)
-        assert self.processes() == []
-        assert list(self.temporary.iterdir()) == []
-        return code
-
-
-@pytest.fixture
-def run(tmp_path):
-    runs = []
-
-    def start(*arguments, **options):
-        runs.append(Run(arguments, tmp_path, **options))
-        return runs[-1]
-
-    yield start
-    for one in runs:
-        one.process.terminate()
-        one.process.wait()
-        subprocess.run(["rm", "-r", one.temporary], check=True)
-        print(one.out[-3000:], one.err[-6000:])
 
 
 def assert_trained(job, world):

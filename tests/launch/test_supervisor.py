@@ -1,6 +1,7 @@
 """The supervisor as PID 1 of its own namespace, with the test as its sidecar."""
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -107,7 +108,8 @@ def test_no_process_is_left_when_the_next_attempt_starts_and_the_supervisor_stay
 
 
 def test_each_start_gets_its_variables_in_arguments_and_in_other_variables(container):
-    program = 'echo "$1 $RANK $COPY $MASTER_ADDR $LC_CTYPE."; env | grep -c SUPERVISOR; grep SigIgn /proc/self/status'
+    program = 'echo "$1 $RANK $COPY $MASTER_ADDR $LC_CTYPE."; env | grep -c SUPERVISOR; '
+    program += "grep SigIgn /proc/self/status"
     env = {"COPY": "r$(RANK)", "MASTER_ADDR": "mine", names.KEPT: "MASTER_ADDR", "LANG": "C", "LC_ALL": ""}
     pod = container("sh", "-c", program, "-", "$(RANK)/$(OTHER)/$(MASTER_ADDR)", **env).listen()
     for attempt, rank in enumerate("37"):
@@ -178,8 +180,9 @@ def test_a_process_that_outlives_sigkill_is_reported_and_nothing_starts_beside_i
 
 def test_an_image_without_python_says_so(tmp_path):
     deliver_supervisor(tmp_path)
-    hide = f"cp {BUSYBOX} {tmp_path}; for bin in /usr/local/bin /usr/bin; do {tmp_path}/busybox mount -t tmpfs - $bin; done"
-    script = f"{hide}; exec {tmp_path}/busybox sh {tmp_path / names.SCRIPT} true"
+    busybox = shutil.copy(BUSYBOX, tmp_path)
+    hide = f"for bin in /usr/local/bin /usr/bin; do {busybox} mount -t tmpfs - $bin; done"
+    script = f"{hide}; exec {busybox} sh {tmp_path / names.SCRIPT} true"
     done = subprocess.run(
         [*AS_INIT, BUSYBOX, "sh", "-c", script], env={"PATH": "/usr/bin"}, capture_output=True
     )

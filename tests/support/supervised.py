@@ -46,9 +46,8 @@ class SupervisedGang:
         print(self.ledger(), self.shards[0].log()[-3000:])
         for name, pod in self.pods.items():
             pod.kill()
-            print(
-                f"--- pod {name}, exit code {pod.code}\n{pod.output[-3000:]}{self.sidecars[name].log()[-2000:]}"
-            )
+            print(f"--- pod {name}, exit code {pod.code}\n{pod.output[-3000:]}")
+            print(self.sidecars[name].log()[-2000:])
 
     def start(self, slot):
         """A pod is named `<slot>.<a number of its own>`."""

@@ -14,7 +14,7 @@ _BAR_WIDTH = 24
 _PHASE_STYLES = {"Running": "green", "Succeeded": "green", "Failed": "red", "Restarting": "yellow"}
 _NO_STATUS = "the operator has not written a status yet: is it running, and does it watch this namespace?"
 # The conditions that are worth a line when they are false.
-_SHOULD_HOLD = ("StoreReady", "StoreIntact", "HookActive")
+_SHOULD_HOLD = ("StoreReady", "StoreIntact", "HookActive", "RestartsInPlace")
 _STORELESS = ("Succeeded", "Failed", "Suspended")
 
 
@@ -91,6 +91,7 @@ def _summary(job: ShownJob) -> Iterator[tuple[str, object]]:
         yield "Ranks", progress
     yield "Message", job.get("message", _NO_STATUS)
     yield from _verdicts(job)
+    yield from _restarts(job)
     if failure := job.get("firstFailure"):
         when = f"attempt {failure['attempt']}, {failure['time']}"
         repeated = failure["message"] in job.get("message", "")
@@ -109,6 +110,19 @@ def _verdicts(job: ShownJob) -> Iterator[tuple[str, Text]]:
     if slow := job.get("straggler"):
         brief = f"rank {slow['rank']}, which costs the others {slow['waitPercent']}% of their time"
         yield "Slow", _text(brief if slow["message"] in message else slow["message"], "yellow")
+
+
+def _restarts(job: ShownJob) -> Iterator[tuple[str, str]]:
+    if causes := job.get("restartsByCause"):
+        each = ", ".join(f"{count} {cause}" for cause, count in causes.items())
+        yield "Restarts", f"{each} ({job.get('restarts', 0)} counted)"
+    in_place = job.get("inPlace", {})
+    if spares := in_place.get("spares"):
+        yield "Spares", str(spares)
+    if moved := in_place.get("moved"):
+        yield "Moved ranks", ", ".join(f"{one['ranks']} in pod {one['pod']}" for one in moved)
+    if avoided := in_place.get("avoidedNodes"):
+        yield "Avoided nodes", ", ".join(avoided)
 
 
 def _stages(job: ShownJob) -> Iterator[Sequence[object]]:
