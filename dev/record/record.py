@@ -17,6 +17,7 @@ from compat import journals, scenes
 from compat.story import Story, document, write_keys
 from support import wire
 from support.processes import Services, wait_until
+from support.valkey import ask
 
 _SETTLING_SECONDS = 1  # longer than a sidecar holds an event back
 
@@ -53,8 +54,8 @@ def record_story(services, out):
 
 def _archive(shards, path):
     """Shard 0 has its data in the log, and shard 1 in the snapshot with which a rewritten log begins."""
-    journals.call(shards[1], "BGREWRITEAOF")
-    wait_until(lambda: "aof_rewrite_in_progress:0" in journals.call(shards[1], "INFO", "persistence"))
+    ask(shards[1], "BGREWRITEAOF")
+    wait_until(lambda: b"aof_rewrite_in_progress:0" in ask(shards[1], "INFO", "persistence"))
     with tarfile.open(path, "w:gz") as archive:
         for index, shard in enumerate(shards):
             shard.process.terminate()

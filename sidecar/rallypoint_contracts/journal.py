@@ -19,6 +19,7 @@ from rallypoint_contracts import wire
 from rallypoint_contracts.endings import ProcessEnd
 
 EVENTS = "events"
+HOME_EVENTS = "home-events"  # on each shard: what its relayed gateways tell its deputy
 REGISTRAR = "registrar"  # the sender of its own events
 UNRESOLVED, RESOLVED = "unresolved_master", "resolved_master"
 Function: TypeAlias = Literal["init_process_group", "init_rpc"]
@@ -30,6 +31,20 @@ T = TypeVar("T")
 
 def verdict_journal(sidecar: str) -> str:
     return f"verdicts/{sidecar}"
+
+
+def store_lost(cause: Exception) -> str:
+    return f"the store cannot serve this job any more: {cause}"
+
+
+def relayed_id(sidecar: str, home: int) -> str:
+    """Its verdict journal is on that shard, whose deputy fills it."""
+    return f"{sidecar}@{home}"
+
+
+def home_in(sidecar: str) -> int | None:
+    _, at, home = sidecar.rpartition("@")
+    return int(home) if at and home.isdecimal() and len(home) < 10 else None
 
 
 class _Listed(Struct, array_like=True, frozen=True, gc=False):
@@ -159,6 +174,10 @@ class Waiting(_Listed, frozen=True, tag="waits"):
     waits: list[ReportedWait]
 
 
+class Present(_Listed, frozen=True, tag="present"):
+    """A relayed sidecar's answer to a summons. Its other events may have waited at its deputy for seconds."""
+
+
 # The registrar's own events. Each says nothing of a sidecar that has an entry after `position`.
 
 
@@ -168,6 +187,14 @@ class RollCall(_Listed, frozen=True, tag="roll"):
     position: int
     doubted: list[str]
     seals: bool
+
+
+class Vouched(_Listed, frozen=True, tag="vouched"):
+    """A RollCall that seals only the worlds that became full after `since`: deputies answer in any order."""
+
+    since: int
+    position: int
+    doubted: list[str]
 
 
 class Absent(_Listed, frozen=True, tag="absent"):
@@ -224,7 +251,9 @@ JournalEvent: TypeAlias = (
     | Expired
     | Fact
     | Waiting
+    | Present
     | RollCall
+    | Vouched
     | Absent
 )
 JournalVerdict: TypeAlias = Grant | Refuse | Revoke | Summon | Drop | Dismiss
@@ -233,20 +262,26 @@ Entry: TypeAlias = tuple[str, list[JournalEvent]]
 
 _EVENTS = {kind.__struct_config__.tag: kind for kind in get_args(JournalEvent)}
 _VERDICTS = {kind.__struct_config__.tag: kind for kind in get_args(JournalVerdict)}
-_read_sound_entry: Callable[[bytes], list[Any]] = Decoder(list[str | JournalEvent]).decode
+_read_items: Callable[[bytes], list[Any]] = Decoder(list[str | JournalEvent]).decode
 
 
 def encode_entry(sender: str, events: Iterable[JournalEvent]) -> bytes:
     return wire.encode([sender, *events])
 
 
-def read_entry(data: bytes, skipped: OnUnreadable) -> Entry:
-    """What cannot be read is left out. The entry itself is kept, since its position counts."""
-    # Read in one go, a sound entry costs the registrar a third of what it does item by item.
+def read_sound_entry(data: bytes) -> Entry | None:
+    """Read in one go, an entry costs a third of what it does item by item."""
     with suppress(DecodeError, UnicodeError, RecursionError):
-        match _read_sound_entry(data):
+        match _read_items(data):
             case [str(sender), *events] if str not in map(type, events):
                 return sender, events
+    return None
+
+
+def read_entry(data: bytes, skipped: OnUnreadable) -> Entry:
+    """What cannot be read is left out. The entry itself is kept, since its position counts."""
+    if entry := read_sound_entry(data):
+        return entry
     match _items(data, skipped):
         case [str(sender), *events]:
             return sender, _readable(events, _EVENTS, skipped)

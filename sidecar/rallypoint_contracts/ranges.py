@@ -8,19 +8,28 @@ from rallypoint_contracts.roster import NodeSet, RankSet
 MAX_CHARACTERS = 24_000
 
 
-def _runs(numbers: Iterable[int]) -> Iterator[str]:
+def runs_of(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """Ascending ranges, which leave out their second number."""
     ordered = sorted(numbers)
     start = 0
     for end, number in enumerate(ordered, 1):
         if end == len(ordered) or ordered[end] != number + 1:
-            yield str(number) if end - start == 1 else f"{ordered[start]}-{number}"
+            yield ordered[start], number + 1
             start = end
 
 
+def _text_of(runs: Iterable[tuple[int, int]]) -> str:
+    return ",".join(str(start) if stop - start == 1 else f"{start}-{stop - 1}" for start, stop in runs)
+
+
 def rank_set(ranks: Collection[int], limit: int = MAX_CHARACTERS) -> RankSet:
-    text = ",".join(_runs(ranks))
+    return runs_as_rank_set(runs_of(ranks), len(ranks), limit)
+
+
+def runs_as_rank_set(runs: Iterable[tuple[int, int]], count: int, limit: int = MAX_CHARACTERS) -> RankSet:
+    text = _text_of(runs)
     shown = text if len(text) <= limit else text[: limit + 1].rpartition(",")[0]
-    return {"count": len(ranks), "ranges": shown, "truncated": shown != text}
+    return {"count": count, "ranges": shown, "truncated": shown != text}
 
 
 def _split(node: str) -> tuple[str, int | None]:
@@ -83,7 +92,7 @@ def count_in(ranges: str) -> int:
 
 def ranges_of(numbers: Iterable[int]) -> str:
     """Never cut."""
-    return ",".join(_runs(numbers))
+    return _text_of(runs_of(numbers))
 
 
 def union(parts: Iterable[str]) -> str:

@@ -78,8 +78,39 @@ class KeySpace(Protocol):
         """The arrival is a write: it counts, and `counted` runs, even if the waiter is cancelled."""
 
 
-class Engine(Protocol):
+class JournalTail(Protocol):
+    """One follower's place in a journal."""
+
+    @property
+    def seen(self) -> int:
+        """How many of the journal's entries it has had."""
+
+    def __aiter__(self) -> AsyncIterator[Sequence[bytes]]: ...
+
+    def trim(self, head: bytes = b"") -> None:
+        """Replace the entries that it has had by `head`, or by nothing. Call it between two batches."""
+
+
+class Journals(Protocol):
+    def append(self, journal: str, entry: bytes) -> None:
+        """Add an entry to a log that all sidecars share: exactly once, and in this caller's order."""
+
+    def follow(self, journal: str) -> JournalTail:
+        """Every entry from the first, in batches, without polling. A journal has one follower at a time.
+
+        An outage is a pause of any length. Raises BackendError if the journal was lost.
+        """
+
+    async def followed(self, journals: Sequence[str]) -> Sequence[str]:
+        """Those whose follower has a link right now. One that is catching up may be left out."""
+
+
+class Engine(Journals, Protocol):
     """One generation's store. Key space and journal names may be any text."""
+
+    @property
+    def journals(self) -> Sequence[Journals]:
+        """Those of each shard. The engine's own are the first shard's."""
 
     @property
     def unready(self) -> str | None:
@@ -93,18 +124,6 @@ class Engine(Protocol):
 
     def drop_space(self, name: str) -> None:
         """Free a key space everywhere. One call from any sidecar is enough, once no client uses it."""
-
-    def append(self, journal: str, entry: bytes) -> None:
-        """Add an entry to a log that all sidecars share: exactly once, and in this caller's order."""
-
-    def follow(self, journal: str) -> AsyncIterator[Sequence[bytes]]:
-        """Every entry from the first, in batches, without polling. A journal has one follower at a time.
-
-        An outage is a pause of any length. Raises BackendError if the journal was lost.
-        """
-
-    async def followed(self, journals: Sequence[str]) -> Sequence[str]:
-        """Those whose follower has a link right now. One that is catching up may be left out."""
 
     async def close(self) -> None:
         """Deliver what was accepted, then let go of the shards."""

@@ -155,6 +155,23 @@ class MemorySpace:
             waiter.wake()
 
 
+class MemoryTail:
+    def __init__(self, entries: list[bytes], appended: asyncio.Event) -> None:
+        self.seen = 0
+        self._entries, self._appended = entries, appended
+
+    async def __aiter__(self) -> AsyncIterator[Sequence[bytes]]:
+        while True:
+            while self.seen == len(self._entries):
+                await self._appended.wait()
+            batch, self.seen = self._entries[self.seen :], len(self._entries)
+            yield batch
+
+    def trim(self, head: bytes = b"") -> None:
+        self._entries[: self.seen] = [head] if head else []
+        self.seen = 1 if head else 0
+
+
 class MemoryEngine:
     unready = hindrance = None
 
@@ -162,6 +179,7 @@ class MemoryEngine:
         self._spaces: defaultdict[str, MemorySpace] = defaultdict(MemorySpace)
         self._journals: defaultdict[str, list[bytes]] = defaultdict(list)
         self._appended = asyncio.Event()
+        self.journals = [self]
 
     def space(self, name: str) -> MemorySpace:
         return self._spaces[name]
@@ -174,13 +192,8 @@ class MemoryEngine:
         self._appended.set()
         self._appended.clear()
 
-    async def follow(self, journal: str) -> AsyncIterator[Sequence[bytes]]:
-        entries, seen = self._journals[journal], 0
-        while True:
-            while seen == len(entries):
-                await self._appended.wait()
-            batch, seen = entries[seen:], len(entries)
-            yield batch
+    def follow(self, journal: str) -> MemoryTail:
+        return MemoryTail(self._journals[journal], self._appended)
 
     async def followed(self, journals: Sequence[str]) -> Sequence[str]:
         return journals

@@ -1,16 +1,17 @@
 """What the registrar has seen, and the roster made from it. No verdict depends on anything here."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any, get_args
 
 from rallypoint_contracts import roster, wire
 from rallypoint_contracts.journal import RESOLVED, UNRESOLVED, ReportedWait
 from rallypoint_contracts.roster import MAX_ITEMS
 from rallypoint_contracts.sets import NodeIndexer, exact_rank_set, order_digest
+from rallypoint_registrar import masks
 from rallypoint_registrar.endings import EndingLog
 from rallypoint_registrar.state import Group, Init, Ticket
 
@@ -35,12 +36,13 @@ class Census:
         self._errors: dict[str, roster.MembershipError] = {}
         self._deaths: dict[str, list[roster.Death]] = defaultdict(list)
 
-    def sidecar_started(self, node: str, host: str, at: float) -> None:
-        self._sidecars[node] = at
-        self._hosts.add(host)
-        self._hooks.pop(node, None)
-        for by_node in self._facts.values():
-            by_node.pop(node, None)
+    def sidecars_started(self, nodes: Sequence[str], hosts: Iterable[str], times: Iterable[float]) -> None:
+        self._sidecars.update(zip(nodes, times, strict=True))
+        self._hosts.update(hosts)
+        outdated: list[dict[str, Any]] = [self._hooks, *self._facts.values()]
+        for by_node in outdated:
+            for node in by_node.keys() & nodes:
+                del by_node[node]
 
     def sidecar_stopped(self, node: str) -> None:
         self._sidecars.pop(node, None)
@@ -64,6 +66,13 @@ class Census:
             if kind == UNRESOLVED and not self._facts[kind]:
                 self._unresolved_since = at
             self._facts[kind][node] = detail
+
+    def learn_lasting(self, kind: str, nodes: list[str], details: list[str], times: list[float]) -> None:
+        """Many nodes' facts of any kind but UNRESOLVED and RESOLVED."""
+        if kind == "hook":
+            self._hooks.update(zip(nodes, times, strict=True))
+        else:
+            self._facts[kind].update(zip(nodes, details, strict=True))
 
     def arrived(self, at: float) -> None:
         self.now = at
@@ -93,17 +102,20 @@ class Census:
         self._errors.setdefault(error["kind"], error)["count"] += 1
 
     def died(self, tickets: Sequence[Ticket], at: float, how: Any, detail: str) -> None:
-        if not how:
-            return
+        if how and (len(deaths := self._deaths[how]) < MAX_ITEMS or at < deaths[-1]["at"]):
+            self.ranks_died(how, [(at, one.rank, one.node, detail) for one in tickets if one.init])
+
+    def ranks_died(self, how: Any, died: Iterable[tuple[float, int, str, str]]) -> None:
         deaths = self._deaths[how]
-        if len(deaths) == MAX_ITEMS and at >= deaths[-1]["at"]:
-            return
         deaths += [
-            {"rank": ticket.rank, "node": ticket.node, "at": at, "how": how, "detail": detail}
-            for ticket in tickets
-            if ticket.init is not None
+            {"rank": rank, "node": node, "at": at, "how": how, "detail": detail}
+            for at, rank, node, detail in died
         ]
         deaths[:] = heapq.nsmallest(MAX_ITEMS, deaths, key=lambda death: death["at"])
+
+    @property
+    def most_ranks(self) -> int:
+        return self._sealed[0].world if self._sealed else 0
 
     def as_roster(self, generation: int, groups: Iterable[Group]) -> roster.Roster:
         groups, sets = list(groups), NodeIndexer()
@@ -182,18 +194,20 @@ def _stage(arrivals: Mapping[str, float], sets: NodeIndexer) -> roster.Stage:
 
 
 def _join(one: Init, sets: NodeIndexer) -> roster.Join:
-    seated = [ticket for ticket in one.seats.values() if one.space or not ticket.sidecar.absent]
-    by_rank = dict.fromkeys(ticket.node for ticket in sorted(seated, key=attrgetter("rank")))
-    arrivals = {ticket.node: ticket.at for ticket in seated}
-    sizes = Counter(ticket.node for ticket in seated)
+    seated = list(one.seats.pod_rows(absent_too=one.space is not None))
+    by_rank = dict.fromkeys(map(itemgetter(0), sorted(seated, key=itemgetter(2))))
+    arrivals = dict(map(itemgetter(0, 1), seated))
+    sizes = dict.fromkeys(arrivals, 0)
+    for node, _, _, ranks in seated:
+        sizes[node] += ranks
     fullest = max(sizes.values(), default=0)
-    missing = one.missing() if one.sealed_at is None else ()
+    missing = one.missing() if one.sealed_at is None else 0
     return {
         "function": one.function,
         "port": one.port,
         "expected": one.world,
-        "joined": one.world - len(missing),
-        "missing": exact_rank_set(missing),
+        "joined": one.world - missing.bit_count(),
+        "missing": masks.as_rank_set(missing),
         "nodes": sets.node_set(arrivals),
         "short_nodes": sets.node_set([node for node, size in sizes.items() if size < fullest], _SHORT_RANGES),
         "order": order_digest(by_rank),

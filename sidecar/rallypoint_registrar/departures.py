@@ -38,7 +38,7 @@ class Departures:
             self._spaces.withdraw(ticket)
             return ticket.group
         _leave(ticket)
-        used = ticket.space.name in ticket.sidecar.used_spaces if used is None else used
+        used = ticket.sidecar.id in ticket.space.users if used is None else used
         if ticket.init is not None and not used:
             ticket.init.vacant.add(ticket.rank)
         if ticket.released:

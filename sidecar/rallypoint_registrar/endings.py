@@ -4,9 +4,12 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 from operator import itemgetter
+from typing import cast
 
 from rallypoint_contracts.blame import of_death
+from rallypoint_contracts.bundles import read_rows
 from rallypoint_contracts.endings import ProcessEnd, is_clean
+from rallypoint_contracts.journal import Parted
 from rallypoint_contracts.roster import MAX_ITEMS
 from rallypoint_registrar.state import Init, Ticket
 
@@ -16,25 +19,40 @@ _when = itemgetter("at")
 class EndingLog:
     def __init__(self) -> None:
         self._latest: dict[tuple[str, int], ProcessEnd] = {}
+        self._unread: list[bytes] = []
+
+    def add_unread(self, rows: bytes) -> None:
+        """A deputy's rows of Parted. The next seal may come before anybody asks for them."""
+        self._unread.append(rows)
+
+    def _read(self) -> None:
+        unread, self._unread = self._unread, []
+        for rows in unread:
+            self.add([one for _, parted in read_rows(rows) for one in cast(Parted, parted).endings])
 
     def add(self, endings: list[ProcessEnd]) -> None:
+        self._read()
         for one in endings:
             self._latest[one["node"], one.get("pid", 0)] = one
 
     def died(self, tickets: Sequence[Ticket], at: float, how: str, detail: str) -> None:
         """A sidecar of the first release says only this much."""
+        self._read()
         for one in tickets:
             if how and one.init is not None and (one.node, one.pid) not in self._latest:
                 self._latest[one.node, one.pid] = of_death(one.node, one.rank, at, how, detail)
 
     def clear(self) -> None:
         self._latest.clear()
+        self._unread.clear()
 
     def forget(self, rank: int) -> None:
+        self._read()
         self._latest = {key: one for key, one in self._latest.items() if one.get("rank") != rank}
 
     def listed(self, world: Init | None) -> list[ProcessEnd]:
         """The earliest of each sort, so that no crowd of victims pushes a cause out."""
+        self._read()
         sorts = defaultdict(list)
         for one in self._latest.values():
             sorts["rank" in one, is_clean(one), one.get("excuse"), one["how"] == "raised"].append(one)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from rallypoint_contracts.journal import Call, Joiner, Refuse
-from rallypoint_registrar import refusals
+from rallypoint_registrar import masks, refusals
 from rallypoint_registrar.attaches import Attaches
 from rallypoint_registrar.census import Census
 from rallypoint_registrar.seals import Seals
@@ -36,6 +36,7 @@ class Joins:
             if claim.sidecar.summoned:
                 claim.sidecar.claims[claim] = call  # it may itself have died meanwhile
             elif claim.sidecar.tickets.pop(claim.id, None):
+                claim.sidecar.unpack()
                 joiner = Joiner(claim.id, claim.rank, claim.family, claim.pid)
                 self._admit(claim.sidecar, claim.at, call, [joiner], claim.position)
 
@@ -73,14 +74,15 @@ class Joins:
             if not (sealed and sealed.vacant and sealed.takes_replacements):
                 continue
             if not self._awaits_answer(sealed.witness().sidecar, group):
-                for rank in sorted(sealed.vacant.intersection(pending.seats)):
-                    self._replace(pending.seats[rank], pending.world, sealed)
+                seats = pending.seats.tickets()
+                for rank in sorted(sealed.vacant.intersection(seats)):
+                    self._replace(seats[rank], pending.world, sealed)
 
     def expire(self, ticket: Ticket, pending: Init) -> None:
         # All ranks time out together, and naming the missing ones takes a pass over the world.
         if pending.timeout_message is None:
-            missing = pending.missing() or {
-                rank for rank, one in pending.seats.items() if one.sidecar.summoned
+            missing = set(masks.ranks_in(pending.missing())) or {
+                one.rank for one in pending.seats.values() if one.sidecar.summoned
             }
             if not missing and len(pending.seats) == pending.world:
                 self._seals.seal(
@@ -143,7 +145,7 @@ class Joins:
             self._attaches.settle(group)
 
     def _awaits_answer(self, sidecar: Sidecar, group: Group) -> bool:
-        if self._liveness.checked is None or not sidecar.summoned:
+        if not (self._liveness.checks_links and sidecar.summoned):
             return False
         sidecar.callers[group] = None
         return True
@@ -157,6 +159,7 @@ class Joins:
         since = self._liveness.arrival_of(ticket, unchecked=ticket.sidecar.since)
         if not self._liveness.has_spoken(sealed.witness().sidecar, since, group):
             return False
+        ticket.sidecar.unpack()
         self._spaces.withdraw(ticket)
         ticket.sidecar.tickets[ticket.id] = sealed.seats[ticket.rank] = sealed.present[ticket.rank] = ticket
         ticket.init = sealed

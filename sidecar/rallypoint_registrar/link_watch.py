@@ -29,12 +29,10 @@ class LinkWatch:
     def heard(self, sidecar: str, now: float) -> None:
         self._heard[sidecar] = now
 
-    def before_seal(
-        self, position: int, seated: Collection[Sidecar], linked: Container[str], now: float
-    ) -> list[JournalEvent]:
+    def before_seal(self, seated: Collection[Sidecar], linked: Container[str], now: float) -> list[str]:
+        """Those in doubt."""
         stale = now - FRESH_SECONDS
-        doubted = [one.id for one in seated if one.id not in linked or self._heard.get(one.id, 0) < stale]
-        return [RollCall(position, doubted, seals=True)]
+        return [one.id for one in seated if one.id not in linked or self._heard.get(one.id, 0) < stale]
 
     def while_held_up(self, position: int, awaited: Collection[Sidecar], now: float) -> list[JournalEvent]:
         """A frozen sidecar keeps its link, and its rank would look merely slow."""

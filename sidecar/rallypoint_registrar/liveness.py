@@ -13,10 +13,14 @@ from rallypoint_registrar.state import Group, Sidecar, Ticket
 class Liveness:
     def __init__(self, verdicts: Mapping[str, list[JournalVerdict]]) -> None:
         self.position = 0
-        # The position up to which links have been checked. The first release's journals have no such checks.
-        self.checked: int | None = None
+        self.checked: int | None = None  # the position up to which links have been checked
         self.displaced: dict[Sidecar, None] = {}
         self._verdicts = verdicts
+
+    @property
+    def checks_links(self) -> bool:
+        """False while it replays what the first release wrote, whose rules then hold."""
+        return self.checked is not None
 
     def summon(self, sidecar: Sidecar) -> None:
         if not sidecar.summoned:
@@ -33,7 +37,7 @@ class Liveness:
 
     def arrival_of(self, ticket: Ticket, unchecked: int) -> int:
         """The position since which a witness must have spoken, for a verdict on this ticket."""
-        return unchecked if self.checked is None else ticket.position
+        return ticket.position if self.checks_links else unchecked
 
     def keeps_place(
         self, rival: Sidecar, claim: Ticket, fellows: Iterable[Ticket] = (), unchecked: int = 0

@@ -1,5 +1,7 @@
 """Seals a world that is full, once its sidecars' links are checked and the summoned ones have answered."""
 
+from operator import attrgetter
+
 from rallypoint_registrar.census import Census
 from rallypoint_registrar.spaces import Spaces
 from rallypoint_registrar.state import Group, Init, Sidecar
@@ -15,7 +17,7 @@ class Seals:
 
     def complete(self, group: Group, pending: Init, last: Sidecar) -> None:
         """Its last rank has arrived."""
-        if self._liveness.checked is None or all(one.sidecar is last for one in pending.seats.values()):
+        if not self._liveness.checks_links or all(one is last for one in pending.seats.sidecars()):
             self.seal(group, pending, last)
         else:
             pending.checks = 0
@@ -29,11 +31,12 @@ class Seals:
     def unchecked(self, since: int) -> set[Sidecar]:
         """The sidecars of the worlds that have become full after this position."""
         full = [pending for pending in self._unchecked if pending.full_since > since]
-        return {ticket.sidecar for pending in full for ticket in pending.seats.values()}
+        return set[Sidecar]().union(*(pending.seats.sidecars() for pending in full))
 
-    def links_checked(self) -> None:
+    def links_checked(self, since: int, position: int) -> None:
+        """For the worlds that became full between these positions."""
         for pending, group in list(self._unchecked.items()):
-            if pending.full_since <= (self._liveness.checked or 0):
+            if since < pending.full_since <= position:
                 del self._unchecked[pending]
                 self.seal_if_heard(group)
 
@@ -46,21 +49,22 @@ class Seals:
             while pending.unheard and not pending.unheard[-1].summoned:
                 pending.unheard.pop()
             if not pending.unheard:
-                pending.unheard = [one.sidecar for one in pending.seats.values() if one.sidecar.summoned]
+                pending.unheard = list(filter(attrgetter("summoned"), pending.seats.sidecars()))
             if pending.unheard:
                 pending.unheard[-1].callers[group] = None
             elif waited and pending.checks < _MOST_CHECKS:
                 self._ask_for_check(group, pending)
             else:
-                self.seal(group, pending, next(reversed(pending.seats.values())).sidecar)
+                self.seal(group, pending, list(pending.seats.sidecars())[-1])
 
     def seal(self, group: Group, pending: Init, last: Sidecar) -> None:
         space = group.current
         if space is None or pending.function in space.sealed_by:
             space = self._spaces.open(group, last)
         space.sealed_by.add(pending.function)
-        pending.space, pending.sealed_at, pending.present = space, self._census.now, dict(pending.seats)
+        pending.space, pending.sealed_at, pending.present = space, self._census.now, pending.seats.copy()
         group.sealed[pending.function] = group.pending.pop(pending.function)
-        self._spaces.grant(pending.seats.values(), space)
+        self._spaces.grant(pending.seats.loose(), space)
+        self._spaces.admit(pending.seats.blocks(), space)
         self._census.sealed(pending)
         self._unchecked.pop(pending, None)

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from operator import attrgetter
 
+from rallypoint_contracts.bundles import Admit
 from rallypoint_contracts.journal import Grant, JournalVerdict, Refuse, Revoke
 from rallypoint_registrar import refusals
 from rallypoint_registrar.liveness import Liveness
-from rallypoint_registrar.state import Group, GroupKey, OpenLaunch, Sidecar, Space, Ticket
+from rallypoint_registrar.state import Block, Group, GroupKey, OpenLaunch, Sidecar, Space, Ticket
 
 
 class Spaces:
@@ -14,8 +16,10 @@ class Spaces:
         self.groups: dict[GroupKey, Group] = {}
         self.launches: dict[str, OpenLaunch] = {}
         self.verdicts: dict[str, list[JournalVerdict]] = defaultdict(list)
+        self.admits: dict[int, list[Admit]] = defaultdict(list)  # by deputy
         self.liveness = Liveness(self.verdicts)
         self.unused: list[str] = []
+        self._by_name: dict[str, Space] = {}
         self._opened = 0
 
     def group(self, key: GroupKey, standing: bool) -> Group | None:
@@ -39,6 +43,7 @@ class Spaces:
         self._opened += 1
         # With the sidecar's id, a name is new even to a shard that has outlived an earlier log.
         space = Space(f"{opener.id}.{self._opened}")
+        self._by_name[space.name] = space
         space.arrivals = sum(len(pending.seats) for pending in group.pending.values())
         self.make_current(group, space)
         if group.key.of_launchers:
@@ -49,7 +54,7 @@ class Spaces:
         earlier, group.current = group.current, space
         if earlier is None or earlier is space:
             return
-        if not earlier.tickets:
+        if not earlier.connected:
             self._free(earlier)
         if launch := self.launches.pop(earlier.name, None):
             self._close(launch)
@@ -62,6 +67,16 @@ class Spaces:
             by_sidecar[ticket.sidecar].append(ticket.id)
         for sidecar, ids in by_sidecar.items():
             self.verdicts[sidecar.id].append(Grant(space.name, ids))
+
+    def admit(self, blocks: Iterable[Block], space: Space) -> None:
+        for block in blocks:
+            space.blocks.add(block)
+            senders = list(map(attrgetter("id"), block.sidecars))
+            self.admits[block.post.home].append(Admit(space.name, senders, block.numbers.decode()))
+
+    def used(self, name: str, sidecars: Iterable[str]) -> None:
+        if space := self._by_name.get(name):
+            space.users.update(sidecars)
 
     def refuse(self, ticket: Ticket, message: str) -> None:
         self.verdicts[ticket.sidecar.id].append(Refuse(message, [ticket.id]))
@@ -78,13 +93,16 @@ class Spaces:
             if not pending.seats:
                 del group.pending[pending.function]
 
-    def release(self, ticket: Ticket, space: Space) -> None:
-        space.tickets.remove(ticket)
-        if not space.tickets and space is not ticket.group.current:
+    def release(self, holder: Ticket | Block, space: Space) -> None:
+        if isinstance(holder, Block):
+            space.blocks.remove(holder)
+        else:
+            space.tickets.remove(holder)
+        if not space.connected and space is not holder.group.current:
             self._free(space)
 
     def tidy(self, group: Group) -> None:
-        if group.standing or group.hosts or (group.current and group.current.tickets):
+        if group.standing or group.hosts or (group.current and group.current.connected):
             return
         self.make_current(group, None)
         connected = any(sealed.present for sealed in group.sealed.values())
@@ -96,6 +114,7 @@ class Spaces:
     def _free(self, space: Space) -> None:
         for ticket in space.stragglers:
             self.verdicts[ticket.sidecar.id].append(Revoke(refusals.DISPLACED, [ticket.id]))
+        self._by_name.pop(space.name, None)
         self.unused.append(space.name)
 
     def _close(self, launch: OpenLaunch) -> None:

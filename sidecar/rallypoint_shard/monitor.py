@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from prometheus_client.core import Metric
 
-from rallypoint_common.errors import BackendError
+from rallypoint_common.errors import BackendError, SetupError
 from rallypoint_common.host import first_to_end
 from rallypoint_contracts import wire
 from rallypoint_contracts.shard_status import ShardStatus
@@ -14,9 +14,10 @@ from rallypoint_engines.activity import Activity
 from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.channels import DIRECT_CHANNEL
 from rallypoint_engines.valkey.engine import ShardedEngine
-from rallypoint_engines.valkey.generation import GenerationRecord, UnreadableFormat, read_generation
+from rallypoint_engines.valkey.generation import GenerationRecord, read_generation
 from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_engines.valkey.resp import RespConnection, ShardRefused
+from rallypoint_registrar.deputy.hosting import run_deputy
 from rallypoint_registrar.service import RegistrarService
 from rallypoint_relay.server import Relay
 from rallypoint_shard import exporter
@@ -40,6 +41,7 @@ class Monitor:
         self._generation = GenerationRecord()
         self._registrar: RegistrarService | None = None
         self._registrar_task: asyncio.Task[None] | None = None
+        self._deputy_task: asyncio.Task[None] | None = None
         self._registrar_activity = Activity()
         self.tree_top = TreeTop(settings.folder, settings.restart_rules)
         self._branch_task: asyncio.Task[None] | None = None
@@ -53,7 +55,7 @@ class Monitor:
                         await self._follow_generations(tasks)
                     except OSError:  # Valkey is still starting, or loading its data
                         await asyncio.sleep(_RETRY)
-        except* UnreadableFormat as errors:
+        except* SetupError as errors:
             raise errors.exceptions[0] from None
 
     async def _follow_generations(self, tasks: asyncio.TaskGroup) -> None:
@@ -71,6 +73,7 @@ class Monitor:
                 self._connection = connection
                 if self._generation.epoch != before.epoch:
                     self._replace_registrar(tasks)
+                    self._replace_deputy(tasks)
                     self._replace_branch(tasks)
                 await self._changed.wait()
         finally:
@@ -84,6 +87,15 @@ class Monitor:
         record = self._generation
         if record.index == 0 and record.number is not None:
             self._registrar_task = tasks.create_task(self._run_registrar(record.number, record.shard_count))
+
+    def _replace_deputy(self, tasks: asyncio.TaskGroup) -> None:
+        if self._deputy_task:
+            self._deputy_task.cancel()
+        record, settings = self._generation, self._settings
+        if record.index is not None and record.number is not None and settings.peers:
+            links = LinkSettings(record.number, settings.password, _REGISTRAR_OUTAGE_TIMEOUT, b"deputy")
+            places = record.index, record.shard_count, settings.local_address, settings.peers[0]
+            self._deputy_task = tasks.create_task(run_deputy(*places, links))
 
     def _replace_branch(self, tasks: asyncio.TaskGroup) -> None:
         if self._branch_task:

@@ -90,7 +90,14 @@ async def _serve(settings: SidecarSettings, companion: Companion | None) -> int 
         gateway = None
         if settings.hook_dir:
             gateway = await stack.enter_async_context(
-                open_gateway(engine, server, settings.hook_dir, settings.node, settings.links.outage_timeout)
+                open_gateway(
+                    engine,
+                    server,
+                    settings.hook_dir,
+                    settings.node,
+                    settings.links.outage_timeout,
+                    settings.home if settings.relayed else None,
+                )
             )
             signals = PodSignals(gateway.node, settings.links.generation, channels, settings.home)
             stack.callback(signals.close)

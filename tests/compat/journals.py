@@ -6,25 +6,14 @@ import socket
 
 import hiredis
 
+from support.valkey import ask
+
 _PREFIX = "rp/0/journal/"
-
-
-def call(shard, *command):
-    reader = hiredis.Reader(encoding="utf-8")
-    with socket.create_connection((shard.host, shard.port), timeout=60) as link:
-        link.sendall(hiredis.pack_command(command))
-        while (reply := reader.gets()) is False:
-            received = link.recv(1 << 16)
-            assert received, "the shard closed the connection"
-            reader.feed(received)
-    if isinstance(reply, hiredis.ReplyError):
-        raise reply
-    return reply
 
 
 def events(shard):
     """Each entry's text."""
-    return call(shard, "LRANGE", f"{_PREFIX}events", 0, -1)
+    return [entry.decode() for entry in ask(shard, "LRANGE", f"{_PREFIX}events", 0, -1)]
 
 
 @contextlib.contextmanager
@@ -33,17 +22,17 @@ def left_by_the_release(shard, entries, sidecars):
     with socket.create_connection((shard.host, shard.port), timeout=60) as link:
         link.sendall(hiredis.pack_command(("SUBSCRIBE", *(f"{_PREFIX}verdicts/{one}" for one in sidecars))))
         link.recv(1)
-        call(shard, "RPUSH", f"{_PREFIX}events", *entries)
-        call(shard, "HSET", "rp/attempt", "number", 0, "epoch", "recorded", "place", "0/1", "format", 1)
-        call(shard, "PUBLISH", "rp/notices", "begun 0")
+        ask(shard, "RPUSH", f"{_PREFIX}events", *entries)
+        ask(shard, "HSET", "rp/attempt", "number", 0, "epoch", "recorded", "place", "0/1", "format", 1)
+        ask(shard, "PUBLISH", "rp/notices", "begun 0")
         yield
 
 
 def verdicts(shard):
     """Those of each sidecar, however they were split into entries."""
     return {
-        key.rpartition("/")[2]: [
-            one for entry in call(shard, "LRANGE", key, 0, -1) for one in json.loads(entry)
+        key.decode().rpartition("/")[2]: [
+            one for entry in ask(shard, "LRANGE", key, 0, -1) for one in json.loads(entry)
         ]
-        for key in sorted(call(shard, "KEYS", f"{_PREFIX}verdicts/*"))
+        for key in sorted(ask(shard, "KEYS", f"{_PREFIX}verdicts/*"))
     }

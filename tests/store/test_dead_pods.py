@@ -6,13 +6,14 @@ import signal
 import pytest
 
 from support import wire
-from support.pod_group import PodGroup
+from support.pod_group import PodGroup, RelayedGroup
 from support.processes import wait_until
 
 
-@pytest.fixture
-def pods(services):
-    with PodGroup(services, services.shards(1)) as group:
+@pytest.fixture(params=["direct", pytest.param("relayed", marks=pytest.mark.full)])
+def pods(request, services):
+    kind, shards = (PodGroup, services.shards) if request.param == "direct" else (RelayedGroup, services.tier)
+    with kind(services, shards(1)) as group:
         yield group
 
 

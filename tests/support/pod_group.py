@@ -65,3 +65,10 @@ class PodGroup(contextlib.ExitStack):
 
     def await_joined(self, count):
         wait_until(lambda: self.pending()["joined"] == count, f"{count} held ranks")
+
+
+class RelayedGroup(PodGroup):
+    """Its pods are relayed unless told otherwise."""
+
+    def start(self, *names, flags=(), direct=False):
+        return super().start(*names, flags=flags, relayed=() if direct else names)

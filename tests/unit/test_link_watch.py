@@ -1,4 +1,4 @@
-from rallypoint_contracts.journal import Absent, RollCall
+from rallypoint_contracts.journal import Absent
 from rallypoint_registrar.link_watch import LinkWatch
 from rallypoint_registrar.state import Sidecar
 
@@ -12,7 +12,7 @@ def test_before_a_seal_only_a_linked_sidecar_that_spoke_lately_goes_unsummoned()
     for name, at in ("fresh", 99), ("unlinked", 99), ("quiet", 90):
         watch.heard(name, at)
     seated = sidecars("fresh", "unlinked", "quiet")
-    assert watch.before_seal(7, seated, {"fresh", "quiet"}, 100) == [RollCall(7, ["unlinked", "quiet"], True)]
+    assert watch.before_seal(seated, {"fresh", "quiet"}, 100) == ["unlinked", "quiet"]
 
 
 def test_a_silent_link_gets_longer_than_a_closed_one_and_an_answer_starts_the_clock_again():

@@ -1,7 +1,7 @@
 """The sharded engine: one link per shard, shared by every key space and journal."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -11,7 +11,7 @@ from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.cache import WriteOnceCache
 from rallypoint_engines.valkey.channels import LinkChannels
 from rallypoint_engines.valkey.direct import DirectAccess
-from rallypoint_engines.valkey.journals import Follower, follower_counts
+from rallypoint_engines.valkey.journals import Follower, LinkJournals
 from rallypoint_engines.valkey.link import Link, LinkSettings
 from rallypoint_engines.valkey.relay_access import RelayAccess
 from rallypoint_engines.valkey.space import ShardedSpace
@@ -44,6 +44,7 @@ class ShardedEngine:
             link.on_stale = self._cache.clear
         self._pipelines = [link.pipeline for link in self._links]
         self.channels = [LinkChannels(link) for link in self._links]
+        self.journals = [LinkJournals(link, settings.generation) for link in self._links]
         self._spaces: WeakValueDictionary[str, ShardedSpace] = WeakValueDictionary()
         self._task = asyncio.create_task(self._access.run())
 
@@ -91,16 +92,13 @@ class ShardedEngine:
             pipeline.post(b"drop", layout.space_prefix(self._generation, name), b"", b"")
 
     def append(self, journal: str, entry: bytes) -> None:
-        self._pipelines[0].post(b"log", layout.journal_key(self._generation, journal), b"", entry)
-        self._pipelines[0].flush()
+        self.journals[0].append(journal, entry)
 
-    def follow(self, journal: str) -> AsyncIterator[Sequence[bytes]]:
-        return Follower(self._links[0], layout.journal_key(self._generation, journal)).entries()
+    def follow(self, journal: str) -> Follower:
+        return self.journals[0].follow(journal)
 
     async def followed(self, journals: Sequence[str]) -> Sequence[str]:
-        keys = [layout.journal_key(self._generation, journal) for journal in journals]
-        counts = await follower_counts(self._links[0], keys)
-        return [journal for journal, count in zip(journals, counts, strict=True) if count]
+        return await self.journals[0].followed(journals)
 
     async def close(self) -> None:
         try:

@@ -358,6 +358,13 @@ function ops.log(journal, _, entry)
   return call('PUBLISH', journal, #entry > MAX_INLINE and '' or number .. ' ' .. entry)
 end
 
+-- Only a journal's follower trims it, since entries are numbered by their place in the list.
+function ops.trim(journal, count, head)
+  call('LTRIM', journal, count, '-1')
+  if head ~= '' then call('LPUSH', journal, head) end
+  return 1
+end
+
 -- Entry points
 
 local verbs = {}

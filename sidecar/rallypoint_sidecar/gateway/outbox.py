@@ -5,8 +5,8 @@ import time
 from collections.abc import Hashable
 from typing import Any
 
-from rallypoint_contracts.journal import EVENTS, JournalEvent, encode_entry
-from rallypoint_engines.interface import Engine
+from rallypoint_contracts.journal import JournalEvent, encode_entry
+from rallypoint_engines.interface import Journals
 
 LINGER = 0.003
 _LINGER_PER_RANK = 2e-5
@@ -19,8 +19,8 @@ def linger_for(world: int) -> float:
 
 
 class Outbox:
-    def __init__(self, engine: Engine, sidecar: str) -> None:
-        self._engine, self._sidecar = engine, sidecar
+    def __init__(self, journals: Journals, journal: str, sidecar: str) -> None:
+        self._journals, self._journal, self._sidecar = journals, journal, sidecar
         self._events: list[JournalEvent] = []
         self._lists: dict[Hashable, list[Any]] = {}
         self._timer: asyncio.Handle | None = None
@@ -48,7 +48,7 @@ class Outbox:
         if self._timer is not None:
             self._timer.cancel()
         if not self._closed:
-            self._engine.append(EVENTS, encode_entry(self._sidecar, self._events))
+            self._journals.append(self._journal, encode_entry(self._sidecar, self._events))
         self._events, self._lists, self._timer = [], {}, None
 
     def close(self, last: JournalEvent) -> None:

@@ -27,15 +27,23 @@ from rallypoint_sidecar.tcpstore.server import StoreServer
 log = logging.getLogger(__name__)
 _WATCH_INTERVAL = 1.0
 _FACT_LINGER = 0.25
+_VERDICTS_KEPT = 32
 
 
 class Gateway:
-    def __init__(self, engine: Engine, server: StoreServer, node: str | None) -> None:
-        self.id = secrets.token_hex(6)
-        self.node = node or f"unnamed-{self.id}"
+    def __init__(
+        self, engine: Engine, server: StoreServer, node: str | None, home: int | None = None
+    ) -> None:
+        """With a `home`, it speaks through the deputy of that shard."""
+        token = secrets.token_hex(6)
+        self.id = token if home is None else journal.relayed_id(token, home)
+        self.node = node or f"unnamed-{token}"
+        self._relayed, self._journals = home is not None, engine.journals[home or 0]
         self.engine = engine
         self._activity = server.activity
-        self.outbox = Outbox(engine, self.id)
+        self.outbox = Outbox(
+            self._journals, journal.HOME_EVENTS if self._relayed else journal.EVENTS, self.id
+        )
         self.tickets = Tickets(server, self.outbox)
         self.partings = Partings(self.outbox)
         self.processes: dict[str, Process] = {}
@@ -63,13 +71,16 @@ class Gateway:
             self.outbox.send(journal.Fact(time.time(), node, journal.RESOLVED, ""))
 
     async def follow_verdicts(self) -> None:
+        tail = self._journals.follow(journal.verdict_journal(self.id))
         try:
-            async for entries in self.engine.follow(journal.verdict_journal(self.id)):
+            async for entries in tail:
                 for entry in entries:
                     for verdict in journal.read_verdicts(entry, self._activity.record_unreadable):
                         await self._obey(verdict)
+                if tail.seen > _VERDICTS_KEPT:
+                    tail.trim()
         except RequestError as error:
-            self._break(f"the store cannot serve this job any more: {error}")
+            self._break(journal.store_lost(error))
 
     async def watch_outages(self, timeout: float) -> None:
         while True:
@@ -106,6 +117,8 @@ class Gateway:
             case journal.Revoke(message, numbers):
                 self.tickets.revoke(message, numbers)
             case journal.Summon():
+                if self._relayed:
+                    self.outbox.send(journal.Present())
                 self.outbox.flush()
             case journal.Drop(space):
                 self.engine.drop_space(space)
@@ -226,10 +239,15 @@ class HookConnection(asyncio.Protocol):
 
 @contextlib.asynccontextmanager
 async def open_gateway(
-    engine: Engine, server: StoreServer, hook_dir: Path, node: str | None, outage_timeout: float = 300
+    engine: Engine,
+    server: StoreServer,
+    hook_dir: Path,
+    node: str | None,
+    outage_timeout: float = 300,
+    home: int | None = None,
 ) -> AsyncIterator[Gateway]:
     """Deliver the hook into `hook_dir`, and answer it there. Leave this before the engine closes."""
-    gateway, path = Gateway(engine, server, node), hook_dir / names.SOCKET
+    gateway, path = Gateway(engine, server, node, home), hook_dir / names.SOCKET
     try:
         deliver(hook_dir)
         listener = await asyncio.get_running_loop().create_unix_server(

@@ -1,0 +1,164 @@
+"""Runs a deputy between its own shard's journals and those of shard 0.
+
+All that it needs after a restart is in those journals. It forgets entries only once shard 0 has them, and
+orders only once they are carried out. So it may repeat both: the registrar goes by the entries' numbers, and
+gateways ignore a verdict that they have heard.
+"""
+
+import asyncio
+import json
+import math
+import secrets
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+
+from msgspec.json import encode
+
+from rallypoint_common.errors import BackendError
+from rallypoint_common.host import first_to_end
+from rallypoint_contracts import bundles, journal, wire
+from rallypoint_engines.valkey.journals import ENTRIES_PER_READ, LinkJournals
+from rallypoint_registrar.deputy.bundler import Bundler, Haste
+from rallypoint_registrar.deputy.pod_watch import PodWatch
+
+# Waking up costs more than an entry does, and a bundle more than a row. So both wait longer for more pods.
+_PAUSE_PER_POD, _LONGEST_PAUSE = 0.002, 0.25
+_PAUSES_PER_BUNDLE = 8
+_SHORTEST_CHECK_PAUSE = 0.02
+_SWEEP_SECONDS = 1.0
+_ENTRIES_KEPT_PER_POD, _ENTRIES_KEPT = 8, 64
+_ORDERS_KEPT = 16
+_SUMMONS = wire.encode([journal.Summon()])
+
+
+class Deputy:
+    def __init__(
+        self,
+        home: int,
+        own: LinkJournals,
+        reach_registrar: Callable[[], LinkJournals],
+        skipped: journal.OnUnreadable,
+    ) -> None:
+        """`reach_registrar` is called once a pod has written, so a job without relayed pods pays no link."""
+        self._home, self._own, self._reach_registrar, self._skipped = home, own, reach_registrar, skipped
+        self._bundler, self._watch = Bundler(home, secrets.token_hex(4)), PodWatch()
+        self._tail = own.follow(journal.HOME_EVENTS)
+        self._woken = asyncio.Event()
+        self._held_since = math.inf
+
+    async def run(self) -> None:
+        """Until cancelled. Raises BackendError if its own shard's data is lost."""
+        while not (entries := await self._read(then_wake=True)):
+            await self._woken.wait()
+        if checkpoint := bundles.read_checkpoint(entries[0]):
+            self._bundler.next, entries = checkpoint.next, entries[1:]
+            self._watch.remember(checkpoint.sidecars)
+        top = self._reach_registrar()
+        while entries:  # after a restart they may be of any age
+            self._take(entries, -math.inf)
+            entries = await self._tail.read() if len(entries) >= ENTRIES_PER_READ - 1 else []
+        try:
+            await first_to_end(self._forward(top), self._obey(top), self._sweep())
+        except BackendError as error:
+            await self._turn_away(journal.store_lost(error))
+
+    async def _read(self, then_wake: bool) -> list[bytes]:
+        self._woken.clear()
+        if then_wake:
+            self._tail.on_next_entry(self._woken.set)
+        return await self._tail.read()
+
+    def _take(self, entries: Sequence[bytes], at: float) -> None:
+        for data in entries:
+            self._watch.hear(self._bundler.add(data), at)
+        if entries:
+            self._held_since = min(self._held_since, time.monotonic())
+
+    async def _forward(self, top: LinkJournals) -> None:
+        bundler, watch, idle = self._bundler, self._watch, False
+        while True:
+            read_at = time.monotonic()
+            entries = await self._read(then_wake=idle)
+            self._take(entries, read_at)
+            behind = len(entries) == ENTRIES_PER_READ
+            unlinked, answers = watch.take_unlinked(), {} if behind else watch.take_answers(read_at)
+            if unlinked or answers or behind or self._is_due(quiet=not entries):
+                top.append(journal.EVENTS, encode(bundler.take(unlinked, answers)))
+                self._held_since = math.inf
+                await self._trim(top)
+            was_idle, idle = idle, not (bundler.waiting or watch.checks)
+            if not behind:
+                await self._sleep(None if was_idle and idle and not entries else self._pause())
+
+    def _is_due(self, quiet: bool) -> bool:
+        haste = self._bundler.haste
+        if self._watch.checks and time.monotonic() < self._held_since + _LONGEST_PAUSE * _PAUSES_PER_BUNDLE:
+            return False  # the answer takes it along
+        return (
+            haste is Haste.NOW
+            or (haste is Haste.WHEN_QUIET and (quiet or self._watch.all_have_joined))
+            or time.monotonic() >= self._held_since + self._pause() * _PAUSES_PER_BUNDLE
+        )
+
+    def _pause(self) -> float:
+        pause = min(_PAUSE_PER_POD * (1 + len(self._watch.heard)), _LONGEST_PAUSE)
+        if checks := self._watch.checks:
+            return max(_SHORTEST_CHECK_PAUSE, (time.monotonic() - checks[-1].began) / 2)
+        return pause
+
+    async def _sleep(self, seconds: float | None) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._woken.wait()
+
+    async def _trim(self, top: LinkJournals) -> None:
+        if self._tail.seen > _ENTRIES_KEPT + _ENTRIES_KEPT_PER_POD * len(self._watch.heard):
+            checkpoint = encode(bundles.Checkpoint(self._bundler.next, list(self._watch.heard)))
+            await top.landed()
+            self._tail.trim(checkpoint)
+
+    async def _obey(self, top: LinkJournals) -> None:
+        tail = top.follow(bundles.orders_journal(self._home))
+        async for batch in tail:
+            for data in batch:
+                await self._carry_out(bundles.read_orders(data, self._skipped))
+            if tail.seen > _ORDERS_KEPT and not self._watch.checks:
+                await self._own.landed()
+                tail.trim()  # behind the answers to its checks, on the same link
+
+    async def _carry_out(self, orders: bundles.Orders) -> None:
+        told: list[tuple[str, bytes]] = []
+        for admit in orders.admits:
+            self._watch.world_sealed()
+            grants = (encode([journal.Grant(admit.space, numbers)]) for numbers in json.loads(admit.tickets))
+            told += zip(admit.senders, grants, strict=True)
+        self._tell([*told, *((sidecar, text.encode()) for sidecar, text in orders.verdicts.items())])
+        for check in orders.checks:
+            linked = await self._linked(check.sidecars)
+            summoned = self._watch.begin(check, linked, time.monotonic())
+            self._bundler.keep_answers_of(summoned)
+            self._tell([(sidecar, _SUMMONS) for sidecar in summoned])
+            self._woken.set()
+
+    def _tell(self, entries: Sequence[tuple[str, bytes]]) -> None:
+        self._own.append_each([(journal.verdict_journal(sidecar), entry) for sidecar, entry in entries])
+
+    async def _linked(self, sidecars: Collection[str]) -> set[str]:
+        ids = {journal.verdict_journal(sidecar): sidecar for sidecar in sidecars}
+        return {ids[name] for name in await self._own.followed(list(ids))}
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            if (asked := list(self._watch.heard)) and self._watch.sweep(asked, await self._linked(asked)):
+                self._woken.set()
+
+    async def _turn_away(self, message: str) -> None:
+        """A direct pod learns of shard 0's loss from its verdict journal there. These have none."""
+        dismissal, senders = wire.encode([journal.Dismiss(message)]), set(self._watch.heard)
+        self._tell([(sender, dismissal) for sender in senders])
+        async for batch in self._own.follow(journal.HOME_EVENTS):
+            late = {journal.read_entry(data, lambda _: None)[0] for data in batch} - senders
+            self._tell([(sender, dismissal) for sender in late])
+            senders |= late
