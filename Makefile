@@ -71,10 +71,13 @@ lock: $(VENV)/.dev ## Rewrite the lock files after a change of dependencies; ARG
 cluster: ## Start the test cluster, build the image and install the chart
 	dev/deploy.sh
 
-bench: tools ## Start-up beside PyTorch's own server; ARGS=--help lists the parts
+bench: tools ## Start-up beside PyTorch's own server; ARGS=--help lists the parts, CLUSTER names a kubeconfig
 	$(PIP) --constraint dev/requirements.lock matplotlib
 	$(if $(ARGS),,PYTHONPATH=tests $(VENV)/bin/python bench/hook_start.py)
-	PYTHONPATH=tests unshare --map-root-user --net $(VENV)/bin/python -m bench.startup $(ARGS)
+	mkdir -p build
+	$(if $(CLUSTER),-$(VENV)/bin/python bench/cluster_times.py $(CLUSTER) start --only DistributedJob >build/cluster.md)
+	PYTHONPATH=tests unshare --map-root-user --net $(VENV)/bin/python -m bench.startup \
+	  $(if $(CLUSTER),--cluster-times build/cluster.md) $(ARGS)
 
 fuzz: tools ## Fuzz the codec for a minute, or for SECONDS
 	$(PIP) atheris

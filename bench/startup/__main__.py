@@ -7,17 +7,20 @@ from pathlib import Path
 
 import click
 
-from bench.startup import against_release, headline, hop, real_init, real_shape, scale
+from bench.startup import against_release, cluster, headline, hop, projection, real_init, real_shape, scale
 from bench.startup.options import TARGET_SHAPE, Options
+from bench.startup.publish import publish
 from bench.startup.report import Report
 from bench.startup.tier import Shape
 from rallypoint_common.host import raise_descriptor_limit
 
 TABLE = {
     "tier": real_shape.job_and_its_half,
+    "projection": projection.run,
     "cpu": headline.run,
     "latency": hop.latency,
     "footprint": hop.footprint,
+    "cluster": cluster.run,
 }
 PARTS = TABLE | {
     "job": real_shape.job,
@@ -47,20 +50,25 @@ def _prepare_network():
 @click.option("--pods", type=click.IntRange(1, 2048), default=TARGET_SHAPE.pods, help="Of 8 ranks each.")
 @click.option("--shards", type=click.IntRange(1, 64), default=TARGET_SHAPE.shards)
 @click.option("--relayed/--direct", default=True, help="How the pods reach the shards.")
-def main(parts, pairs, pods, shards, relayed):
+@click.option("--cluster-times", type=click.File(), help="What `bench/cluster_times.py ... start` printed.")
+@click.option("--publish", "to_docs", is_flag=True, help="Write the figures and the plot into docs/.")
+def main(parts, pairs, pods, shards, relayed, cluster_times, to_docs):
     """Measure start-up beside PyTorch's own server. Exits with 1 if a floor is missed.
 
     Without PARTS, those run that make the table of targets. `job` is `tier` without the job of half the size.
     """
     _prepare_network()
     raise_descriptor_limit()
-    report, options = Report(), Options(pairs, Shape(pods, shards, relayed))
+    report = Report()
+    options = Options(pairs, Shape(pods, shards, relayed), cluster_times and cluster_times.read())
     for part in parts or TABLE:
         PARTS[part](report, options)
     report.show()
     Path("build").mkdir(exist_ok=True)
     results = {"figures": report.figures, "tables": report.tables}
     Path("build/startup.json").write_text(json.dumps(results, indent=1))
+    if to_docs:
+        publish(results, Path("docs"))
     sys.exit(bool(report.missed))
 
 

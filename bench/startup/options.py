@@ -10,4 +10,4 @@ TARGET_SHAPE = Shape(pods=2048, shards=16)
 class Options(NamedTuple):
     pairs: int = 3
     shape: Shape = TARGET_SHAPE
-    kubeconfig: str | None = None
+    cluster_times: str | None = None  # the output of bench/cluster_times.py

@@ -1,27 +1,49 @@
-"""Draws the CPU table for the manual."""
+"""Draws the wins and the losses at 8 ranks a pod."""
 
 import matplotlib
 import matplotlib.pyplot as plt
 
-SERIES = [
-    ("stock_ms", "PyTorch's server", "#8a8a8a"),
-    ("shard_ms", "Busiest shard", "#1f6fb2"),
-    ("sidecar_ms", "Busiest sidecar", "#e08a1e"),
-]
+from bench.startup.targets import TARGETS
+
+WIN, LOSS = "#1f6fb2", "#d9722b"
+_SHOWN = {
+    "init": "Init with link set-up, CPU",
+    "init again": "Init once linked, CPU",
+    "barrier": "One store barrier, CPU",
+    "descriptors": "Descriptors",
+    "gloo": "Gloo's default init, CPU",
+    "get": "One get, time",
+    "add": "One add, time",
+    "cluster": "Apply to init on a cluster, time",
+}
 
 
-def draw(rows, path):
+def _gains(results):
+    """Stock's cost over ours, with a label."""
+    for name, label in _SHOWN.items():
+        if figure := results["figures"].get(name):
+            value = figure["value"]
+            yield f"{label}\n{figure['shape']}", 1 / value if TARGETS[name].at_most else value
+    for row in results["tables"].get("Real init", ()):
+        if row["ranks"] == 16:
+            yield "A small job's init, time\n2 pods of 8 real ranks", 1 / row["ratio"]
+
+
+def draw(results, path):
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rallypoint", "font.size": 9})
-    figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
-    for offset, (column, label, colour) in enumerate(SERIES):
-        places = [index + (offset - 1) * 0.27 for index in range(len(rows))]
-        bars = axes.barh(places, [row[column] for row in rows], height=0.25, label=label, color=colour)
-        axes.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=7)
-    axes.set_yticks(
-        range(len(rows)), [f"{row['work']}\n{row['ranks']:,} ranks: {row['ratio']:.1f}x" for row in rows]
-    )
-    axes.set(xscale="log", xlabel="CPU time in ms (log scale; less is better)")
+    labels, gains = zip(*_gains(results), strict=True)
+    figure, axes = plt.subplots(figsize=(8, 1 + 0.42 * len(gains)), layout="constrained")
+    colours = [WIN if gain >= 1 else LOSS for gain in gains]
+    axes.barh(labels, [gain - 1 for gain in gains], left=1, height=0.6, color=colours)
+    for place, gain in enumerate(gains):
+        words, side = (f" {gain:.1f}x less", "left") if gain >= 1 else (f"{1 / gain:.1f}x more ", "right")
+        axes.text(gain, place, words, ha=side, va="center")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlim=(min(*gains, 1) / 4, max(*gains, 1) * 4))
+    axes.set_xticks([1], ["stock PyTorch"])
+    axes.minorticks_off()
+    axes.set_title("What Rallypoint costs, at 8 ranks a pod (log scale)")
+    axes.set_xlabel("CPU and descriptors: our busiest server against PyTorch's")
     axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.spines[["top", "right", "left"]].set_visible(False)
     figure.savefig(path, metadata={"Date": None})

@@ -7,6 +7,8 @@ import pytest
 
 from bench.startup import tier
 from bench.startup.meter import Meter, Spent
+from bench.startup.model import CostModel, fit
+from bench.startup.publish import with_tables
 from bench.startup.report import Report
 from bench.startup.workloads import Evidence
 
@@ -77,3 +79,15 @@ def test_a_missed_floor_fails_the_run_only_at_its_own_shape():
     report.figure("get", 2.6, "")
     assert [row["verdict"] for row in report.figures.values()] == ["other shape", "met", "goal met", "MISSED"]
     assert report.missed == ["Time of one get"]
+
+
+def test_the_model_finds_each_message_s_cost_and_none_below_zero():
+    true, sizes = CostModel(3e-4, 1e-3, 2e-6, 0.01), [(128, 2), (512, 2), (128, 16), (512, 16), (1024, 8)]
+    assert fit({size: true.predict(*size) for size in sizes}) == pytest.approx(true)
+    assert min(fit({size: true._replace(peer=-1e-4).predict(*size) for size in sizes})) == 0
+
+
+def test_publishing_replaces_only_the_tables_that_were_measured():
+    page = "<!-- bench: One -->\nold\n<!-- end -->\ntext\n<!-- bench: Two -->\nold\n<!-- end -->\n"
+    filled = with_tables(page, {"figures": {}, "tables": {"One": [{"stock_ms": 1234.5}]}})
+    assert filled == page.replace("old", "| Stock ms |\n|---|\n| 1,234 |", 1)
