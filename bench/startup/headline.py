@@ -49,7 +49,7 @@ def _measure(store, case):
     return servers.measure(store, case.workload, case.ranks, case.gap)
 
 
-def _compare(report, table, case, runs, **more):
+def _compare(report, table, store, case, runs, **more):
     ratios = [theirs["busiest"] / mine["busiest"] for theirs, mine in runs]
     wall = median(mine["wall"] / theirs["wall"] for theirs, mine in runs)
     report.row(
@@ -59,6 +59,7 @@ def _compare(report, table, case, runs, **more):
         stock_ms=1000 * median(theirs["busiest"] for theirs, _ in runs),
         shard_ms=1000 * median(mine["shard"] for _, mine in runs),
         sidecar_ms=1000 * median(mine["sidecar"] for _, mine in runs),
+        idle_millicores=1000 * max(store.idle),
         ratio=median(ratios),
         lowest=min(ratios),
         highest=max(ratios),
@@ -75,7 +76,7 @@ def run(report, options):
             turns = range(options.pairs * case.more_pairs)
             runs = [[_measure(store, case) for store in (stock, ours)] for _ in turns]
             costs = (ms(median(run["busiest"] for run in side)) for side in zip(*runs, strict=True))
-            report.figure(name, _compare(report, "Without relays", case, runs), case.shape, *costs)
+            report.figure(name, _compare(report, "Sidecars apart", ours, case, runs), case.shape, *costs)
 
 
 def variants(report, options):
@@ -87,5 +88,7 @@ def variants(report, options):
                 runs.append([_measure(store, case) for store in (stock, ours)])
                 with servers.saturated(stock):
                     against_saturated.append(_measure(stock, case)["busiest"] / runs[-1][1]["busiest"])
-            ratio = _compare(report, "Variants", case, runs, against_saturated=median(against_saturated))
+            ratio = _compare(
+                report, "Variants", ours, case, runs, against_saturated=median(against_saturated)
+            )
             report.hold(ratio >= case.floor, f"{case.name}: a CPU ratio of at least {case.floor}")

@@ -60,7 +60,7 @@ class Meter:
                 with suppress(psutil.NoSuchProcess, OSError):  # its parent then has its time
                     ended = process.cpu_times()
                     own = cpu_seconds(process.pid) + ended.children_user + ended.children_system
-                    cpu[server, _name(process, is_leader=process is tree[0])] += own
+                    cpu[server, "main" if process is tree[0] else process.name()] += own
         return Spent(time.perf_counter(), cpu)
 
     def restart(self):
@@ -81,12 +81,6 @@ class Meter:
     def most_mib(self):
         """Each process's peak, with shared pages counted in each."""
         return max(sum(map(_peak_mib, tree)) for tree in self._trees())
-
-
-def _name(process, is_leader):
-    if is_leader:
-        return "main"
-    return "valkey" if process.name().startswith("valkey") else "relay"
 
 
 def _peak_mib(process):

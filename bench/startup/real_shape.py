@@ -49,11 +49,10 @@ def _detail(report, shape, work, outcomes):
         highest=1000 * runs[-1].busiest_server,
         with_idle=1000 * median(run.busiest_server for one in outcomes for run in gross(one)),
         which=busiest,
-        its_valkey=1000 * parts["valkey"],
-        its_relay=1000 * parts.get("relay", 0.0),
-        its_main_process=1000 * parts["main"],
+        its_valkey=1000 * parts["valkey-server"],
+        its_python=1000 * parts["main"],
+        median_python=1000 * median(middle.parts_of(shard)["main"] for shard in range(shape.shards)),
         median_pod=1000 * median(middle.by_server.values()),
-        wall_s=middle.wall,
     )
 
 

@@ -42,6 +42,7 @@ class Store(NamedTuple):
     servers: dict
     sidecars: tuple = ()
     shards: tuple = ()
+    idle: tuple = ()  # the share of a core that each shard takes while nothing happens
 
 
 @contextmanager
@@ -71,20 +72,22 @@ def saturated(stock_store):
 
 
 @contextmanager
-def rallypoint(shard_count=4, sidecar_count=MAX_SIDECARS, prefix=()):
+def rallypoint(shard_count=4, sidecar_count=MAX_SIDECARS, prefix=(), relayed=False):
     """Sidecars as a pod runs them: with the hook's gateway and the metrics port."""
     with (
         tempfile.TemporaryDirectory() as folder,
         tempfile.TemporaryDirectory(dir="/dev/shm") as in_memory,
         Services(folder) as services,
     ):
-        shards = [services.shard(prefix=prefix).ready() for _ in range(shard_count)]
+        if relayed:
+            shards, start = services.tier(shard_count), services.relayed
+        else:
+            shards = [services.shard(prefix=prefix).ready() for _ in range(shard_count)]
+            start = services.sidecar
         hooks = [Path(in_memory, f"hook-{index}") for index in range(sidecar_count)]
         sidecars = []
         for index, hook in enumerate(hooks):
-            sidecars.append(
-                services.sidecar(shards, "--hook-dir", hook, "--node", f"node-{index}", prefix=prefix)
-            )
+            sidecars.append(start(shards, "--hook-dir", hook, "--node", f"node-{index}", prefix=prefix))
             sidecars[max(0, index - 3)].ready()
         nodes = [
             Node(sidecar.ready().port, str(hook / SOCKET))
@@ -94,7 +97,19 @@ def rallypoint(shard_count=4, sidecar_count=MAX_SIDECARS, prefix=()):
             "shard": [[process.pid for process in shard.tree()] for shard in shards],
             "sidecar": [[sidecar.process.pid] for sidecar in sidecars],
         }
-        yield Store(nodes, servers, tuple(sidecars), tuple(shards))
+        store = Store(nodes, servers, tuple(sidecars), tuple(shards))
+        yield store._replace(idle=_idle_shares(store))
+
+
+def _idle_shares(store):
+    """The least of a few looks, so that too little is taken off rather than too much."""
+    looks = []
+    for _ in range(3):
+        before, began = cpu_by_server(store)["shard"], time.perf_counter()
+        time.sleep(1)
+        after, seconds = cpu_by_server(store)["shard"], time.perf_counter() - began
+        looks.append([(end - start) / seconds for start, end in zip(before, after, strict=True)])
+    return tuple(map(min, *looks))
 
 
 def cpu_by_server(store):
@@ -127,6 +142,8 @@ def measure(store, workload_class, ranks, gap=0.0, count_connections=False, jobs
         result = {"wall": time.perf_counter() - began, "driver": time.process_time() - driver_began}
         for kind, after in cpu_by_server(store).items():
             spent = [end - start for start, end in zip(before[kind], after, strict=True)]
+            if kind == "shard":
+                spent = [cpu - idle * result["wall"] for cpu, idle in zip(spent, store.idle, strict=True)]
             result |= {kind: max(spent), f"all {kind}s": sum(spent)}
         result["busiest"] = max(result[kind] for kind in store.servers)
         result["overflows"] = listen_overflows() - overflows

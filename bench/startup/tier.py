@@ -18,7 +18,7 @@ from rallypoint_common.host import PASSWORD_VARIABLE
 from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_hook.names import SOCKET
 from rallypoint_sidecar.app import SidecarSettings
-from support.processes import Services, free_port
+from support.processes import Services
 
 RANKS_PER_POD = 8
 PASSWORD = "as in a pod"
@@ -114,20 +114,14 @@ def on_stock(ranks, plan):
         return _perform(simulated, Meter(pids), plan._replace(settle=0.05, idle=0.1, at_rest=0))
 
 
-def _loopback(port):
-    return Address("127.0.0.1", port)
-
-
 @contextmanager
 def running_shards(shape):
-    shards = tuple(_loopback(free_port()) for _ in range(shape.shards))
-    relays = tuple(_loopback(free_port()) for _ in shards) if shape.relayed else ()
+    """They have relays whether or not the pods use them, as on a cluster."""
     with tempfile.TemporaryDirectory() as folder, Services(folder) as services:
-        for index, shard in enumerate(shards):
-            flags = ["--shards", ",".join(map(str, shards))]
-            flags += ["--relay-port", relays[index].port] if relays else []
-            services.shard(*flags, port=shard.port, env={PASSWORD_VARIABLE: PASSWORD})
-        yield [started.ready() for started in services.started], shards, relays
+        started = services.tier(shape.shards, env={PASSWORD_VARIABLE: PASSWORD})
+        shards = tuple(Address.parse(shard.address) for shard in started)
+        relays = tuple(Address.parse(shard.relay.address) for shard in started if shape.relayed)
+        yield started, shards, relays
 
 
 def sidecar(shape, index, folder, shards, relays):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 
@@ -31,13 +32,13 @@ sys.stdin.read()
 """
 
 
-def test_a_job_runs_through_real_sidecars_and_shards():
-    pods = 40
-    outcome = tier.on_rallypoint(tier.Shape(pods, 2, relayed=False), BRIEF)
-    assert pods < outcome.descriptors < 3 * pods
-    for spent in outcome.init, outcome.init_again, *outcome.barriers:
-        assert {(0, "main"), (0, "valkey"), (1, "main"), (1, "valkey")} <= set(spent.cpu)
-    assert min(outcome.init.cpu.values()) > 0
+def test_a_job_runs_through_real_sidecars_and_shards_and_relays_share_its_links():
+    pods, shards = 48, 3
+    direct, relayed = (tier.on_rallypoint(tier.Shape(pods, shards, via), BRIEF) for via in (False, True))
+    assert direct.descriptors > pods
+    assert direct.descriptors - relayed.descriptors == pytest.approx(pods - pods / shards, abs=8)
+    assert set(relayed.init.cpu) == set(product(range(shards), ["main", "valkey-server"]))
+    assert min(relayed.init.cpu.values()) > 0
 
 
 def test_a_server_is_charged_for_its_children_alive_or_ended():
