@@ -18,7 +18,8 @@ from support.processes import Services, free_port, wait_until
 
 
 class SupervisedGang:
-    def __init__(self, command, nodes=2, spares=0, shards=1, stall_timeout=None, **plan):
+    def __init__(self, command, nodes=2, spares=0, shards=1, stall_timeout=None, relayed=False, **plan):
+        self._relayed = relayed
         self._command, self._slots, self._shard_count = command, range(nodes + spares), shards
         rules = RestartRules(RestartPolicy(100), stall_timeout)
         self.plan = GangPlan((("node", nodes, 1),), "127.0.0.1", rules, **{"recreates": False} | plan)
@@ -31,9 +32,7 @@ class SupervisedGang:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gang-")))
             self._services = stack.enter_context(Services(self._folder))
             stack.callback(self._end)
-            ports = [free_port() for _ in range(self._shard_count)]
-            peers = ",".join(f"127.0.0.1:{port}" for port in ports)
-            self.shards = [self._services.shard("--shards", peers, port=port) for port in ports]
+            self.shards = self._services.tier(self._shard_count)
             for slot in self._slots:
                 self.start(slot)
             self._stack = stack.pop_all()
@@ -61,11 +60,13 @@ class SupervisedGang:
             "--in-place",
             wire.encode(self.plan).decode(),
         ]
-        self.sidecars[name] = self._services.sidecar(self.shards, *flags)
+        sidecar = self._services.relayed if self._relayed else self._services.sidecar
+        self.sidecars[name] = sidecar(self.shards, *flags)
         variables = worker_env.worker_variables(self._shape, self._shape.roles[0], 0, str(hook_dir)) | {
             names.SOCKET: str(hook_dir / names.SOCKET_FILE),
             names.SLOT: f"node-{slot}",
             names.POD: name,
+            names.ADDRESS: f"127.0.0.{slot + 1}",
             names.GRACE: str(self.plan.grace),
             "POD": name,
             "TMPDIR": str(self._folder),
