@@ -92,6 +92,7 @@ check_that_earlier_attempts_are_gone()
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 import resume  # noqa: E402
+import torch._dynamo  # noqa: E402, F401  # DDP would after init, where a slow rank looks stalled
 import torch.distributed as dist  # noqa: E402
 
 dist.init_process_group("gloo")
