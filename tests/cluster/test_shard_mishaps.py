@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rallypoint_operator.control.api import RESOURCES
-from rallypoint_operator.names import SHARD_PORT
+from rallypoint_operator.names import SHARD_METRICS_PORT, SHARD_PORT
 from support.cluster import djob, eventually, request
 
 COUNTS_TWICE = "join(); add('count')\nif ATTEMPT == 0: pause()\nprint('count', add('count'))"
@@ -131,3 +131,21 @@ def test_service_and_policy_are_deleted_and_come_back(job, namespace):
         namespace.delete(kind, name)
         eventually(lambda: namespace.get(kind, name), f"{kind} {name}")  # noqa: B023
     assert job.status()["attempt"] == 0
+
+
+@pytest.mark.starts(djob("relayed", COUNTS_TWICE, nodes=3, store={"shards": 2, "relays": True}))
+def test_pods_go_through_relays_and_outlive_a_killed_one(job, namespace):
+    job.wait_for_logs("paused", pods=3)
+    shards = ["relayed-store-0", "relayed-store-1"]
+    relayed = [
+        namespace.metric(one, SHARD_METRICS_PORT, "rallypoint_shard_relayed_sidecars") for one in shards
+    ]
+    assert sorted(relayed) == [1, 2]
+    busiest = shards[relayed.index(2)]
+    namespace.kubectl("exec", busiest, "--", "sh", "-c", "kill 1")
+    eventually(
+        lambda: namespace.get("Pod", busiest)["status"]["containerStatuses"][0]["restartCount"], "a restart"
+    )
+    job.proceed()
+    job.wait(phase="Succeeded", attempt=0)
+    assert "count 6" in "".join(job.logs())
