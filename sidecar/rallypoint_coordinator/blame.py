@@ -16,7 +16,7 @@ from rallypoint_operator.worker_env import Role
 # A victim can be gone before the pod that failed first has finished dying. Stopping that would hide its code.
 _CULPRIT_SECONDS = 5.0
 # A rank's last words reach the roster a little later than its exit reaches us.
-_WORDS_SECONDS = 0.6
+_WORDS_SECONDS = 2.0
 
 
 def ending_of(ledger: Ledger, sight: Sight) -> Ending | None:
@@ -36,6 +36,8 @@ def ending_of(ledger: Ledger, sight: Sight) -> Ending | None:
     if failure["reason"] == Cause.DISRUPTED and (ended := exits.get(seat)):
         # From inside a pod, an eviction and a deletion look the same.
         cause = RestartCause.DISRUPTION if ended.deleted else RestartCause.POD_LOST
+    if diagnosis.verdict:
+        cause = RestartCause.RENDEZVOUS_FAILED
     return _ending(ledger, sight, roster, cause, failure)
 
 

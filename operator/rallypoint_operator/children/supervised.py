@@ -97,7 +97,7 @@ def _grace(pod: Json) -> int:
 def _wrap(container: Json, original: Json, role: RoleSpec, grace: int) -> None:
     """Kubernetes must not know a seat's variables, or it would replace each $(RANK) once and for all."""
     own = {entry["name"] for entry in original.get("env") or ()}
-    dropped = {*worker_env.SEAT_VARIABLES, hook_names.OFFSETS, hook_names.INDEX} - own
+    dropped = {*worker_env.SEAT_VARIABLES, hook_names.OFFSETS, hook_names.INDEX, hook_names.INIT} - own
     told = {
         supervisor.SOCKET: f"{HOOK_DIR}/{supervisor.SOCKET_FILE}",
         supervisor.SLOT: worker_env.node_name(role.name, worker_env.POD_INDEX),
