@@ -52,12 +52,13 @@ class Between:
 
 
 SOME, AGE = Between(1e-9), Between(0, 600)
-CAUSES = ["WorkerFailed", "PodLost", "RendezvousFailed", "StoreLost", "Disruption"]
+CAUSES = ["WorkerFailed", "PodLost", "RendezvousFailed", "StoreLost", "Stalled", "Disruption"]
+PROGRESS_PANELS = ["Stalled", "Slow ranks", "Time since progress", "Collectives", "Time lost to a slow rank"]
 NO_ERRORS = dict.fromkeys(["store", "network", "backend", "protocol"], 0)
 
 # The healthy job trains on through the store, so that there are rates to show.
 HEALTHY = """
-import torch.distributed as dist
+import torch, torch.distributed as dist
 dist.init_process_group("gloo")
 store = dist.distributed_c10d._get_default_store()
 for step in range(10**6):
@@ -65,6 +66,7 @@ for step in range(10**6):
         time.sleep(0.3)
         store.set(f"step{step}", "done")
     store.get(f"step{step}")
+    dist.all_reduce(torch.ones(1))
 """
 STALLED = """
 if RANK: pause()
@@ -87,6 +89,8 @@ def expected_fleet(namespace):
         "Missing ranks by cause": {"NotInInit": 2},
         "Pods with findings": {"UnknownInterface": 1},
         "Restarts in the last hour": dict.fromkeys(CAUSES, 0),
+        "Stalled jobs": {},
+        "Time lost to slow ranks": {},
         "Shard connections": {healthy: 2, stalled: 3},
         "Shard memory": {healthy: SOME, stalled: SOME},
         "Listen overflows": {healthy: 0, stalled: 0},
@@ -122,6 +126,11 @@ def expected_healthy():
         "Time to each stage": dict.fromkeys(
             ["StoreReady", "Scheduled", "Started", "Joined", "Complete"], AGE
         ),
+        "Stalled": {"": 0},
+        "Slow ranks": {"": 0},
+        "Time since progress": {"job": Between(0, 10)},
+        "Collectives": {"for each rank": Between(0.1, 10)},
+        "Time lost to a slow rank": {"job": 0},
         "Shard keys": {"healthy-store-0": Between(3)},
         "Clients": {"connected": 2, "waiting": 1},
         "Wait time": {"median": Between(0, 1), "p99": Between(0.1, 30)},
@@ -137,6 +146,7 @@ def expected_stalled():
         "Ranks": {"expected": 3, "joined": 1, "missing": 2},
         "Missing ranks by cause": {"NotInInit": 2},
         "Time to each stage": dict.fromkeys(["StoreReady", "Scheduled", "Started"], AGE),
+        **{title: {} for title in PROGRESS_PANELS},
         "Shard keys": {"stalled-store-0": 0},
         "Clients": {"connected": 0, "waiting": 0},
         "Requests": {},
