@@ -1,0 +1,171 @@
+"""How soon a large job's stall is named, and what watching it costs the shards.
+
+    PYTHONPATH=tests unshare --map-root-user --net python -m bench.stalls
+
+Shards, sidecars and the signal tree are real. Ranks are simulated: they hand their lines to the sidecar's
+code without a socket. Each is in a group of all, one of its pod, and one across pods, and has 30 frames.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from unittest.mock import patch
+
+from bench.startup import tier
+from bench.startup.helpers import ask_all, helpers
+from bench.startup.meter import Meter
+from bench.startup.pods import PodHost
+from rallypoint_contracts import stalls, wire
+from rallypoint_contracts.frames import CodeFrame, RankStack
+from rallypoint_contracts.motion import Blocked, Lane
+from rallypoint_contracts.watch_lines import BeatLine, RankLine, SightLine, WatcherLine
+from rallypoint_sidecar import app
+from rallypoint_sidecar.watching.service import Watching
+from rallypoint_signals.stack_query import query_stacks
+from support.processes import http_get, wait_until
+
+VERDICT_SECONDS, BUSIEST_SHARE = 20, 0.10
+# By then each report holds all the samples that it ever will.
+WARM_UP_SECONDS = 35
+RATE = 20
+_TORCH = "/opt/conda/lib/python3.11/site-packages/torch"
+_MODEL = [CodeFrame(f"{_TORCH}/nn/modules/module.py", 1700 + depth, "_call_impl") for depth in range(28)]
+_STEP = CodeFrame("/workspace/train.py", 120, "<module>")
+WAITING = (_STEP, *_MODEL, CodeFrame(f"{_TORCH}/distributed/distributed_c10d.py", 2900, "all_reduce"))
+LOADING = (_STEP, CodeFrame("/workspace/train.py", 88, "next_batch"))
+
+
+class SimulatedRank:
+    def __init__(self, pod, number, host):
+        self.number, self._pod, self._host = number, pod, host
+        per_pod = tier.RANKS_PER_POD
+        self.lanes = (
+            Lane("all", host.world, 0),
+            Lane(f"pod {number // per_pod}", per_pod, 1),
+            Lane(f"across {number % per_pod}", host.world // per_pod, 2),
+        )
+
+    def beat(self):
+        host, now = self._host, time.monotonic()
+        still = max(now - host.stops_at, 0)
+        waits = 5 * (self.number != host.culprit) if still else random.randrange(3)
+        return BeatLine(int(RATE * min(now, host.stops_at)), still, bool(waits), 5, waits)
+
+    def ask(self, request):
+        host, counts = self._host, {lane.name: 1000 for lane in self.lanes}
+        still = max(time.monotonic() - host.stops_at, 0)
+        if self.number == host.culprit:
+            sight = SightLine(LOADING, still, counts=counts)
+        else:
+            sight = SightLine(WAITING, still, Blocked.YES, True, counts | {"all": 1001})
+        asyncio.get_running_loop().call_soon(self._pod.hear, self, sight)
+
+    def examine(self, silent_for, may_signal):
+        return RankStack(silence="unknown")
+
+
+class SimulatedPod(Watching):
+    def hear(self, rank, line):
+        self._hear(rank, line)
+
+    async def run(self, index, host):
+        first = index * tier.RANKS_PER_POD
+        ranks = [SimulatedRank(self, number, host) for number in range(first, first + tier.RANKS_PER_POD)]
+        for rank in ranks:
+            self.hear(rank, WatcherLine(pid=rank.number + 1))
+            self.hear(rank, RankLine("world", rank.number, host.world, rank.lanes))
+        while True:
+            for rank in ranks:
+                self.hear(rank, rank.beat())
+            await asyncio.sleep(1)
+
+
+class WatchedHost(PodHost):
+    def __init__(self):
+        super().__init__()
+        self.world, self.culprit, self.stops_at, self._pods = 0, None, float("inf"), []
+        patch.object(app, "open_watching", self._open).start()
+
+    def _open(self, signals, hook_dir):
+        self._pods.append((SimulatedPod(signals), int(hook_dir.name)))
+        return contextlib.nullcontext(self._pods[-1][0])
+
+    def train(self, world):
+        self.world = world
+        self._running += [asyncio.create_task(pod.run(index, self)) for pod, index in self._pods]
+
+    def stall(self, culprit, at):
+        self.culprit, self.stops_at = culprit, at
+
+
+def _report(port):
+    status, body = http_get(port, stalls.PATH)
+    return (
+        wire.decode(body, stalls.ProgressReport, "the report") if status == 200 else stalls.ProgressReport()
+    )
+
+
+def _shares(spent):
+    """Of a core, for the three busiest processes."""
+    top = sorted(spent.cpu.items(), key=lambda item: -item[1])[:3]
+    return ", ".join(f"{cpu / spent.wall:.1%} (shard {shard}'s {name})" for (shard, name), cpu in top)
+
+
+def _time_the_verdict(hosts, port, culprit):
+    began = time.monotonic() + 1
+    ask_all(hosts, "stall", culprit, began)
+    while not ((stall := _report(port).stall) and stall.culprit):
+        assert time.monotonic() - began < 6 * VERDICT_SECONDS, f"no rank was named: {stall}"
+        time.sleep(0.25)
+    assert (stall.culprit.rank, stall.culprit.at.line) == (culprit, 88), stall
+    return time.monotonic() - began
+
+
+def measure(shape, seconds):
+    with (
+        tier.running_shards(shape) as (started, shards, relays),
+        tempfile.TemporaryDirectory(dir="/dev/shm") as folder,
+        helpers(WatchedHost, shape.hosts) as hosts,
+    ):
+        tier.start_pods(hosts, [tier.sidecar(shape, n, folder, shards, relays) for n in range(shape.pods)])
+        meter, port = Meter(shard.process.pid for shard in started), started[0].metrics_port
+        ask_all(hosts, "train", shape.ranks)
+        wait_until(lambda: _report(port).watched == shape.ranks, "every rank's report", 300)
+        time.sleep(WARM_UP_SECONDS)
+        healthy = meter.over(seconds)
+        report = _report(port)
+        assert (report.watched, report.stall, report.straggler) == (shape.ranks, None, None), report
+        verdict = _time_the_verdict(hosts, port, shape.ranks // 3)
+        stalled = meter.over(seconds / 2)
+        began = time.monotonic()
+        stacks = asyncio.run(query_stacks(shards[0], tier.PASSWORD))
+        assert [group.count for group in stacks.groups] == [1, shape.ranks - 1], stacks.unheard
+        print(f"{shape.ranks:,} ranks in {shape}")
+        print(f"busiest processes while healthy: {_shares(healthy)}")
+        print(f"the verdict came {verdict:.1f} s after the last progress")
+        print(f"busiest processes while stalled: {_shares(stalled)}")
+        print(f"every rank's stack took {time.monotonic() - began:.1f} s")
+    return verdict <= VERDICT_SECONDS and healthy.busiest_process / healthy.wall < BUSIEST_SHARE
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--pods", type=int, default=2048)
+    parser.add_argument("--shards", type=int, default=8)
+    parser.add_argument("--direct", action="store_true", help="without the relays")
+    parser.add_argument("--seconds", type=float, default=20, help="of the healthy job that are measured")
+    flags = parser.parse_args()
+    if [name for _, name in socket.if_nameindex()] == ["lo"]:
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    if not measure(tier.Shape(flags.pods, flags.shards, not flags.direct), flags.seconds):
+        sys.exit(f"missed: a verdict in {VERDICT_SECONDS} s, and under {BUSIEST_SHARE:.0%} of a core")
+
+
+if __name__ == "__main__":
+    main()
