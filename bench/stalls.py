@@ -121,7 +121,7 @@ def _time_the_verdict(hosts, port, culprit):
     began = time.monotonic() + 1
     ask_all(hosts, "stall", culprit, began)
     while not ((stall := _report(port).stall) and stall.culprit):
-        assert time.monotonic() - began < 6 * VERDICT_SECONDS, f"no rank was named: {stall}"
+        assert time.monotonic() - began < 6 * VERDICT_SECONDS, f"no rank was named: {_report(port)}"
         time.sleep(0.25)
     assert (stall.culprit.rank, stall.culprit.at.line) == (culprit, 88), stall
     return time.monotonic() - began

@@ -33,6 +33,8 @@ class Collector(Generic[State, Order]):
         self._own.unsubscribe(self._names.pods)
 
     def _hear(self, message: bytes) -> None:
+        if not message:  # some were missed, and will be repeated
+            return
         signal = wire.decode(message, PodSignal, "a pod's signal")
         if (known := self._pods.get(signal.pod)) and known.since > signal.since:
             return

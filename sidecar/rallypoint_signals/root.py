@@ -76,6 +76,8 @@ class JudgeSeat(Generic[State, Order]):
         self._channels.unsubscribe(self._names.shards)
 
     def _hear(self, message: bytes) -> None:
+        if not message:  # some were missed, and will be repeated
+            return
         signal = wire.decode(message, ShardSignal, "a shard's signal")
         if signal.state is None:
             self._branches.pop(signal.shard, None)

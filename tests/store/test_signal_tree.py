@@ -137,6 +137,19 @@ def test_an_unreadable_message_is_skipped(channel):
     asyncio.run(scene())
 
 
+def test_a_link_that_comes_up_is_no_mishap(caplog):
+    async def scene():
+        channels = MemoryChannels()
+        Collector(SUM, 0, 0, channels, channels)
+        TreeRoot(0, channels).open(SUM, print)
+        for channel in vars(channels_of("sum", 0)).values():
+            channels.publish(channel, b"")
+        await asyncio.sleep(0)
+
+    asyncio.run(scene())
+    assert not caplog.records
+
+
 def test_signals_leave_no_key_and_no_count_of_connections(services):
     async def scene():
         shards = services.shards(2)
