@@ -213,3 +213,26 @@ def test_mirror_survives_late_events_and_missed_deletions():
     mirror.note_listed(key, "Service", {"listed"}, version=10)
     mirror.note(service("missed", 8))
     assert [child.name for child in mirror.observed(key).others] == ["listed", "newer"]
+
+
+def test_a_sidecars_crash_is_remembered_after_the_kubelet_has_forgotten_it():
+    def ended(code, ago, **fields):
+        return {"terminated": {"exitCode": code, "finishedAt": timestamp(NOW - ago), **fields}}
+
+    def note(version, sidecar, main):
+        metadata = service("job-0-0", version)["metadata"] | {"creationTimestamp": timestamp(NOW - 90)}
+        metadata["labels"]["rallypoint.dev/component"] = "worker"
+        spec = {"nodeName": "node", "initContainers": [{"name": "rallypoint", "restartPolicy": "Always"}]}
+        status = {
+            "initContainerStatuses": [{"name": "rallypoint", **sidecar}],
+            "containerStatuses": [{"name": "main", "state": main}],
+        }
+        return mirror.note({"kind": "Pod", "metadata": metadata, "spec": spec, "status": status})
+
+    mirror = Mirror()
+    note(1, {"lastState": ended(137, 50, reason="OOMKilled")}, {"running": {}})
+    key = note(
+        2, {"state": ended(0, 1)}, ended(1, 2, message="DistNetworkError: Failed to recv, got 0 bytes")
+    )
+    (worker,) = mirror.observed(key).workers
+    assert worker.state.failure.sidecar_crash.reason == "OOMKilled"

@@ -25,6 +25,13 @@ class _Entry:
     seen: float
 
 
+def _remembering(child: Child, earlier: Child) -> Child:
+    """The kubelet forgets a sidecar's crash when that container next ends, which is just after the worker."""
+    if isinstance(child, Pod) and isinstance(earlier, Pod) and not child.state.sidecar_crash:
+        return replace(child, state=child.state.after(earlier.state.sidecar_crash))
+    return child
+
+
 class Mirror:
     def __init__(self) -> None:
         self._gangs: defaultdict[GangKey, dict[str, _Entry]] = defaultdict(dict)
@@ -36,6 +43,7 @@ class Mirror:
         version, known = int(metadata["resourceVersion"]), self._gangs[key].get(metadata["uid"])
         if known is None or deleted or known.version < version:
             child = replace(record(body), gone=True) if deleted else record(body)
+            child = _remembering(child, known.child) if known else child
             self._gangs[key][child.uid] = _Entry(
                 max(version, known.version if known else 0), child, time.monotonic()
             )

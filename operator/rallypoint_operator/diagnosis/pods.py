@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from rallypoint_contracts.status import Cause
-from rallypoint_contracts.victim_errors import marks_lost_store
 from rallypoint_operator.diagnosis.rules import first_finding
 from rallypoint_operator.diagnosis.text import EXCEPTION_LINE, epoch, plain, without_colours
 from rallypoint_operator.diagnosis.workers import Exit, SidecarCrash, Worker
@@ -38,7 +37,7 @@ def pod_record(pod: Json, role: str | None = None, index: int | None = None) -> 
         failure=_failure(pod),
         restarted=_runs_again(pod),
         succeeded=_status(pod).get("phase") == "Succeeded",
-    )
+    ).after(_sidecar_crash(pod))
 
 
 def _status(pod: Json) -> Json:
@@ -128,8 +127,7 @@ def _program_exits(pod: Json) -> Iterator[Exit]:
     for container in _containers(pod):
         ended = _state(container, "terminated") or _state(container, "terminated", "lastState") or {}
         if container["name"] not in helpers and (ended.get("exitCode") or ended.get("reason") == "OOMKilled"):
-            exit = _container_exit(ended, pod["metadata"])
-            yield replace(exit, sidecar_crash=_sidecar_crash(pod, exit))
+            yield _container_exit(ended, pod["metadata"])
 
 
 def _container_exit(ended: Json, metadata: Json) -> Exit:
@@ -142,14 +140,11 @@ def _container_exit(ended: Json, metadata: Json) -> Exit:
     )
 
 
-def _sidecar_crash(pod: Json, ended: Exit) -> SidecarCrash | None:
-    """A rank may outlive its sidecar for hours, and fails only when it next uses the store."""
+def _sidecar_crash(pod: Json) -> SidecarCrash | None:
     sidecar: Json = next((one for one in _containers(pod) if one["name"] == SIDECAR_CONTAINER), {})
     crash = _state(sidecar, "terminated", "lastState") or _state(sidecar, "terminated") or {}
     crashed_at = _time(crash.get("finishedAt")) if crash.get("exitCode") else None
-    if crashed_at is None or crashed_at > ended.at or not marks_lost_store(ended.last_words):
-        return None
-    return SidecarCrash(crash.get("reason", "Error"), crash["exitCode"])
+    return SidecarCrash(crash.get("reason", "Error"), crash["exitCode"], crashed_at) if crashed_at else None
 
 
 def last_words(log_tail: str) -> str:

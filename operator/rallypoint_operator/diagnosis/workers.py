@@ -1,8 +1,9 @@
 """What is known about a worker from outside: a pod's state, or a local node's under `rallypoint run`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rallypoint_contracts.status import Cause
+from rallypoint_contracts.victim_errors import marks_lost_store
 from rallypoint_operator.worker_env import node_name
 
 
@@ -10,6 +11,7 @@ from rallypoint_operator.worker_env import node_name
 class SidecarCrash:
     reason: str
     code: int
+    at: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,8 @@ class Worker:
     """Its earliest failure that is still on record, even if the container has restarted since."""
     restarted: bool = False
     succeeded: bool = False
+    sidecar_crash: SidecarCrash | None = None
+    """The latest."""
 
     @property
     def roster_name(self) -> str:
@@ -51,3 +55,10 @@ class Worker:
     @property
     def failed(self) -> bool:
         return self.failure is not None and not self.restarted
+
+    def after(self, crash: SidecarCrash | None) -> "Worker":
+        """A rank may outlive its sidecar for hours, and fails only when it next uses the store."""
+        ended = self.failure
+        if crash and ended and crash.at <= ended.at and marks_lost_store(ended.last_words):
+            ended = replace(ended, sidecar_crash=crash)
+        return replace(self, sidecar_crash=crash, failure=ended)
