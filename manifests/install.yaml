@@ -5229,7 +5229,7 @@ spec:
                       the number of ranks.}
                   relays: {type: boolean, description: 'Whether each worker pod links to one relay, which merges its requests
                       with those of other pods, and not to every shard. By default it does with 4 shards or more and, if the
-                      size is known, 16 pods for each.'}
+                      size is known, 64 pods for each.'}
                   backlog: {default: 65535, description: The listen backlog that each shard asks for. StoreTuned reports what
                       the kernel granted., maximum: 2147483647, minimum: 128, type: integer}
                   tuning:

@@ -5,7 +5,8 @@ import math
 from rallypoint_operator.names import Json
 
 RANKS_PER_SHARD = 2048
-MAX_DEFAULT_SHARDS = 16
+MAX_DEFAULT_SHARDS = 64
+MIN_PODS_PER_RELAY = 64
 
 
 def default_shards(ranks: int) -> int:
@@ -15,7 +16,7 @@ def default_shards(ranks: int) -> int:
 def pods_per_relay(wanted: bool | None, shards: int, pods: int | None) -> int:
     """0 for no relays. A relay pays more for a message than Valkey does, so a few of them gain nothing."""
     if wanted is None:
-        wanted = shards >= 4 and (pods is None or pods >= 16 * shards)
+        wanted = shards >= 4 and (pods is None or pods >= MIN_PODS_PER_RELAY * shards)
     return math.ceil((pods or 1) / shards) if wanted else 0
 
 

@@ -43,6 +43,14 @@ def plan(workers=(), jobs=None, status=LAUNCHED, now=NOW, shards=(), reports=Non
     return decide(Facts(parse_job(document(**spec)), status, observed, now, reports or StoreReports()))
 
 
+def test_a_job_keeps_the_shards_it_started_with_when_the_default_grows():
+    size = {"nodes": 8192, "procsPerNode": 8}
+    assert plan(jobs=[], status={}, **size).status["shards"] == 32
+    stored = LAUNCHED | {"shards": 16}
+    assert plan(status=stored, **size).status["shards"] == 16
+    assert plan([pod(0, CRASH)], status=stored, **size).status["shards"] == 16
+
+
 def test_one_failure_counts_once_however_often_it_is_seen():
     workers, status = [pod(0, CRASH), pod(1, CRASH)], LAUNCHED
     first = plan(workers)

@@ -102,7 +102,8 @@ def test_pods_that_each_wait_for_the_one_before_lose_little():
     ("wanted", "shards", "pods", "expected"),
     [
         (None, 1, 200, 0),
-        (None, 4, 8, 0),
+        (None, 4, 255, 0),
+        (None, 4, 256, 64),
         (None, 16, 2048, 128),
         (None, 8, None, 1),
         (False, 16, 2048, 0),

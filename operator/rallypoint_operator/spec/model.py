@@ -82,7 +82,7 @@ class Store(Model):
     """The number of shards. The default grows with the number of ranks."""
     relays: bool | None = None
     """Whether each worker pod links to one relay, which merges its requests with those of other pods, and not
-    to every shard. By default it does with 4 shards or more and, if the size is known, 16 pods for each."""
+    to every shard. By default it does with 4 shards or more and, if the size is known, 64 pods for each."""
     backlog: int = Field(default=65535, ge=128, le=MAX_INT32)
     """The listen backlog that each shard asks for. StoreTuned reports what the kernel granted."""
     tuning: Tuning = "Auto"
