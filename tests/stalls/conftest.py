@@ -1,0 +1,1 @@
+from support.job_fixtures import *  # noqa: F403
