@@ -51,7 +51,7 @@ class Posture(Struct, frozen=True, omit_defaults=True):
     """It surely has a call to a process group that has not finished."""
     calls: tuple[OpenCall, ...] = ()
     left: bool = False
-    """It has destroyed its process groups."""
+    """It has destroyed its process groups, or has yet to make them."""
 
 
 class Traffic(Struct, frozen=True, array_like=True):

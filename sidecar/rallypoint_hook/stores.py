@@ -144,7 +144,7 @@ def _obtain_port(wanted: capture.Wanted) -> int | None:
     if wanted.launcher:
         wanted.launcher.captured(grant["space"])
     else:
-        watcher.expect(int(grant["port"]), grant["space"])
+        watcher.expect(int(grant["port"]), grant["space"], wanted.member)
     if wanted.member:
         gateway.mark_descendants()
         endings.joined(wanted.member)

@@ -8,6 +8,7 @@ import json
 import os
 import select
 import socket
+import threading
 import time
 from typing import Any
 
@@ -29,6 +30,7 @@ class WatchLink:
         }
         self._socket: socket.socket | None = None
         self._retry_at = 0.0
+        self._sending = threading.Lock()
 
     @property
     def is_up(self) -> bool:
@@ -49,10 +51,22 @@ class WatchLink:
 
     def send(self, messages: list[dict[str, Any]]) -> None:
         try:
-            if self._socket and messages:
-                self._socket.sendall(b"".join(map(_line, messages)), socket.MSG_NOSIGNAL)
+            with self._sending:
+                if self._socket and messages:
+                    self._socket.sendall(b"".join(map(_line, messages)), socket.MSG_NOSIGNAL)
         except OSError:
             self.close()
+
+    def offer(self, message: dict[str, Any]) -> None:
+        """Sends a short one from another thread, unless that would mean waiting."""
+        connection, poll = self._socket, select.poll()
+        if connection and self._sending.acquire(blocking=False):
+            try:
+                poll.register(connection, select.POLLOUT)
+                if poll.poll(0):
+                    connection.send(_line(message), socket.MSG_NOSIGNAL)
+            finally:
+                self._sending.release()
 
     def listen(self, seconds: float | None) -> bytes:
         """What the sidecar asks for within that time, a byte for each request."""

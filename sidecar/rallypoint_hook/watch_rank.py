@@ -34,11 +34,14 @@ def blocked(activity: str, running: bool, on_device: bool, pending: bool | None)
 
 
 class WatchedRank:
-    """One init_process_group of this process."""
+    """One init_process_group of this process. `world` is its default group, once that exists."""
 
-    def __init__(self, world: Any, space: str, is_running: Callable[[], bool]) -> None:
-        self._world, self._is_running = weakref.ref(world), is_running
-        self._identity = {"op": "rank", "space": space, "rank": world.rank(), "size": world.size()}
+    def __init__(
+        self, space: str, rank: int, size: int, is_running: Callable[[], bool], world: Any = None
+    ) -> None:
+        self._world = None if world is None else weakref.ref(world)
+        self._is_running = is_running
+        self.identity = {"op": "rank", "space": space, "rank": rank, "size": size}
         self._backends: set[str] = set()
         self._issued, self._moved_at = -1, time.monotonic()
         self._finished: int | None = None
@@ -47,7 +50,7 @@ class WatchedRank:
         self._activity = frames.OWN_WORK
 
     def is_of(self, world: Any) -> bool:
-        return world is not None and world is self._world()
+        return world is not None and self._world is not None and world is self._world()
 
     @property
     def _left(self) -> bool:
@@ -73,7 +76,7 @@ class WatchedRank:
         listed = [
             [tally.lane(backend), len(tally.members), at] for at, (_, tally, backend) in enumerate(lanes)
         ]
-        return {**self._identity, "lanes": listed}
+        return {**self.identity, "lanes": listed}
 
     def beat(self) -> dict[str, Any]:
         self._note_progress()
@@ -91,8 +94,9 @@ class WatchedRank:
     def sight(self, frame: FrameType | None, deep: bool) -> dict[str, Any]:
         self._note_progress()
         sight = {"op": "sight", "frames": frames.describe(frame)}
-        if self._left:
-            return {**sight, "left": True, "still": self._still()}
+        if self._left:  # or it has yet to arrive, and then it may be waiting within its init
+            level = YES if _is_in_c10d(frame) and not self._world else NO
+            return {**sight, "left": True, "still": self._still(), "blocked": level}
         pending = self._is_pending()
         activity = frames.activity(frame) if frame else frames.OWN_WORK
         level = blocked(activity, self._is_running(), self._on_device, pending)

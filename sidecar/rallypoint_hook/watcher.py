@@ -19,6 +19,7 @@ from types import BuiltinFunctionType, FrameType
 from typing import Any, Callable
 
 from . import names, watch_frames, watch_groups
+from .internals import InitCall
 from .watch_bell import Bell
 from .watch_link import WatchLink
 from .watch_rank import WatchedRank, default_group
@@ -27,7 +28,8 @@ LOADER_SIGNALS = "torch.utils.data._utils.signal_handling"
 _BEAT_SECONDS = 1.0
 # The pause between samples is random, or they could keep in step with the training loop.
 _SAMPLE_SECONDS = 0.1, 0.3
-_EXIT_SECONDS = 1.0
+# A look into PyTorch takes microseconds. This only bounds the wait for one that never returns.
+_EXIT_SECONDS = 10.0
 _MISHAPS_BORNE = 10
 _SPACES_KEPT = 64
 
@@ -52,8 +54,14 @@ class _WatchThread:
         self._beat_at = 0.0
 
     def start(self) -> None:
+        self._link.connect()
         # Not a threading.Thread: programs join all of those, and debuggers trace them.
         _thread.start_new_thread(self._run, ())
+
+    def announce(self, space: str, member: InitCall) -> None:
+        """From the program's thread, since the rank could fall silent before ours has run."""
+        self._rank = WatchedRank(space, member.rank, member.world, self._bell.is_running)
+        self._link.offer(self._rank.identity)
 
     def stop(self) -> None:
         """A thread that returns from PyTorch into an interpreter that is ending aborts the process."""
@@ -110,7 +118,7 @@ class _WatchThread:
         self._bell.check()
         world = default_group()
         if not (self._rank and self._rank.is_of(world)) and (space := _space_of(world)):
-            self._rank = WatchedRank(world, space, self._bell.is_running)
+            self._rank = WatchedRank(space, world.rank(), world.size(), self._bell.is_running, world)
         if self._rank is None:
             return []
         introduction, beat = self._rank.introduction(), self._rank.beat()
@@ -152,7 +160,7 @@ def install(distributed: Any) -> None:
     _port_of = distributed.TCPStore.port.fget
 
 
-def expect(port: int, space: str) -> None:
+def expect(port: int, space: str, member: InitCall | None) -> None:
     """This process has been given a store, on which it may build a process group."""
     with contextlib.suppress(Exception):
         _spaces.pop(port, None)
@@ -162,6 +170,8 @@ def expect(port: int, space: str) -> None:
         if _watcher is None and _is_wanted():
             watch_groups.count_traffic()
             _start()
+        if _watcher and member and member.function == "init_process_group":
+            _watcher.announce(space, member)
 
 
 def follow_loaders(signal_handling: Any) -> None:

@@ -16,6 +16,7 @@ NAMED = {
     "stopped": (StallKind.SILENT, None),
     "busy_with_gil": (StallKind.SILENT, "busy_with_gil"),
     "blocked_with_gil": (StallKind.SILENT, "blocked_with_gil"),
+    "stopped_in_mesh": (StallKind.SILENT, None),
     "mesh": (StallKind.BEHIND, "nap"),
     "pipeline": (StallKind.BEHIND, "nap"),
     "ring": (StallKind.BEHIND, "nap"),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from rallypoint_contracts.frames import CodeFrame, RankStack
 
-# A signal cuts short a sleep or a poll in C. So a thread that may be in one is left alone for this long.
+# The kernel does not tell another user what a thread waits for. Such a thread is left alone for this long.
 _PATIENCE_SECONDS = 60.0
 _MAX_DUMP = 1 << 16
 _FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in (.*)\n', re.MULTILINE)
@@ -34,16 +34,20 @@ class ProcessProbe:
         state = self._proc("stat").rpartition(b") ")[2][:1]
         if state in (b"T", b"t"):
             return RankStack(silence="stopped")
-        harmless = state == b"R" or b"futex" in self._proc("wchan")
         if self._dump is not None:
             self._dump = (self._dump + self._drain())[:_MAX_DUMP]
-        elif may_signal and (harmless or silent_for >= _PATIENCE_SECONDS):
+        elif may_signal and (state == b"R" or self._waits_for_a_lock(silent_for)):
             self._drain()
             self._dump = b""
             with contextlib.suppress(KeyError, OSError):
                 os.write(self._descriptors["rope"], b"!")
         frames = frames_in(self._dump or b"")
         return RankStack(frames, silence="gil" if frames else "unknown")
+
+    def _waits_for_a_lock(self, silent_for: float) -> bool:
+        """Such a wait goes on after a signal, which would cut short a sleep or a poll."""
+        waits_in = self._proc("wchan")
+        return silent_for >= _PATIENCE_SECONDS if waits_in in (b"", b"0") else b"futex" in waits_in
 
     def _proc(self, name: str) -> bytes:
         try:

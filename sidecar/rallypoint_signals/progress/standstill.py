@@ -32,9 +32,12 @@ class Standstill:
         for (lane, count), ranks in sorted(evidence.counts, key=lambda pair: pair[0][0].position):
             self.counts[lanes.setdefault(lane.name, lane)].update(dict.fromkeys(numbers_in(ranks), count))
         left = [rank for rank, posture in self.postures.items() if posture.left]
+        silent = [rank for rank, posture in self.postures.items() if posture.stack.silence]
         for lane, counts in self.counts.items():
             if lane.size == size:
                 counts.update(dict.fromkeys(left, UNKNOWN_COUNT))
+            if len(counts) < lane.size:  # they may have fallen silent before they told of this group
+                counts.update(dict.fromkeys(silent, UNKNOWN_COUNT))
         self.holdups = [*self._in_lanes(), *self._between_peers(evidence.traffic)]
         self.waiters = frozenset[int]().union(*(holdup.waiters for holdup in self.holdups))
 

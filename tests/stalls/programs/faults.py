@@ -117,6 +117,16 @@ def mesh():
         reduce(column)
 
 
+def stopped_in_mesh():
+    """Before its watcher has told of these groups."""
+    row, column = rows_and_columns()
+    if odd:
+        os.kill(os.getpid(), signal.SIGSTOP)
+    reduce(row)
+    reduce(column)
+    dist.barrier()
+
+
 def pipeline():
     for step in range(9):
         if rank > 0:
