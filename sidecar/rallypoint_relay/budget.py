@@ -15,6 +15,10 @@ class ByteBudget:
         if self._left <= 0:
             self._waiting[else_later] = None
             return None
+        return self.overdraw(size)
+
+    def overdraw(self, size: int) -> "ByteHold":
+        """For bytes that are there already."""
         self._left -= size
         return ByteHold(self, size)
 

@@ -18,6 +18,7 @@ from rallypoint_relay.parcel import Parcel
 
 # A flight takes nothing that adds to it once it weighs this much, in bytes in either direction.
 MAX_WEIGHT = 8 * 1024 * 1024
+_HEAVY = 256 * 1024
 _REPEATABLE = (b"HKEYS", b"HLEN", b"LLEN", b"EXISTS", b"LRANGE")
 
 
@@ -144,6 +145,16 @@ class Flight:
             if type(reply) is ReplyError:
                 return str(reply)
         return None if self.changes or replies[0] else "the record of this link is gone"
+
+    def is_heavy(self, replies: list[Any]) -> bool:
+        """Whether many short values, or a popped one, have made the answers large after all."""
+        if self.weight < _HEAVY:
+            return False
+        lists = (reply for reply in replies if type(reply) is list)
+        items = (
+            inner for one in lists for item in one for inner in (item if type(item) is list else (item,))
+        )
+        return sum(len(item) for item in items if type(item) is bytes) >= _HEAVY
 
     def outcomes(self, replies: list[Any]) -> Iterator[tuple[Parcel, list[Any] | None]]:
         """Each round's replies, or None if the flight has only settled its past and it must fly again."""

@@ -36,6 +36,12 @@ class Parcel:
             self.hold.release()
 
     @property
+    def guards(self) -> list[bytes]:
+        """The cached keys that a flight would change for it, each after its space."""
+        guarded = [] if self.work.past or self.applied else self.work.guarded
+        return [space + key for space, key in zip(guarded[::2], guarded[1::2], strict=True)]
+
+    @property
     def large(self) -> bool:
         work = self.work
         if self.size > LARGE or (work.queries and any(query[0] == b"HKEYS" for query in work.queries)):

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 MAX_FRAME = 64 * 1024 * 1024
 # How long a sidecar may take to introduce itself, or keep a large value from moving. Valkey allows as long.
 PATIENCE = 10.0
+_SIGN_OF_LIFE_EVERY = 0.5
 
 
 class Host(Protocol):
@@ -36,7 +37,8 @@ class RelaySession(asyncio.Protocol):
         self._hub: Hub | None = None
         self._frames = relay.FrameSplitter()
         self._hold: ByteHold | None = None  # for the large frame that is arriving
-        self._congested = self._received = False
+        self._held_back = False  # while there is no room for it
+        self._congested = self._received = self._drained = False
         self._on_sent: list[Callable[[], None]] = []
         self._timer: asyncio.TimerHandle | None = None
 
@@ -72,7 +74,7 @@ class RelaySession(asyncio.Protocol):
             if self._hub:
                 log.warning("closing a connection that does not speak a sidecar's protocol: %r", error)
             self.abort()
-        if self._frames.awaited > relay.LARGE and not self._hold:
+        if self._frames.awaited > relay.LARGE and not (self._hold or self._held_back):
             self._make_room()
 
     def _make_room(self) -> None:
@@ -82,10 +84,19 @@ class RelaySession(asyncio.Protocol):
             return
         self._hold = self._host.incoming.hold(self._frames.awaited, self._make_room)
         if self._hold:
+            self._held_back, self._received = False, True
             self._transport.resume_reading()
             self._watch()
-        else:
+        elif not self._held_back:
+            self._held_back = True
             self._transport.pause_reading()
+            self._show_life()
+
+    def _show_life(self) -> None:
+        """The sidecar's echo is not read either, and it must not take the relay for frozen."""
+        if self._held_back and self.open:
+            self.write(relay.frame(relay.Standings([])))
+            asyncio.get_running_loop().call_later(_SIGN_OF_LIFE_EVERY, self._show_life)
 
     def _handle(self, message: relay.FromSidecar, size: int, hold: ByteHold | None) -> None:
         hub = self._hub
@@ -136,7 +147,7 @@ class RelaySession(asyncio.Protocol):
         self._watch()
 
     def resume_writing(self) -> None:
-        self._congested = False
+        self._congested, self._drained = False, True
         while self._on_sent:
             self._on_sent.pop()()
 
@@ -144,13 +155,14 @@ class RelaySession(asyncio.Protocol):
 
     def _watch(self) -> None:
         if self._timer is None:
-            self._received = False
+            self._received = self._drained = False
             unsent = self._transport.get_write_buffer_size()
             self._timer = asyncio.get_running_loop().call_later(PATIENCE, self._check, unsent)
 
     def _check(self, unsent_before: int) -> None:
         self._timer = None
-        unread = self._congested and 0 < unsent_before <= self._transport.get_write_buffer_size()
+        unsent = self._transport.get_write_buffer_size()
+        unread = self._congested and not self._drained and 0 < unsent_before <= unsent
         if self._hub is None or unread or (self._hold and not self._received):
             self.abort()
         elif self._congested or self._hold:

@@ -137,6 +137,8 @@ class Trunk:
             self._connection.abort(refusal)
             return
         self._flight = self._hold = None
+        if not (hold or refusal) and flight.is_heavy(replies):
+            hold = self._audience.outgoing.overdraw(flight.weight)
         sending = _Sending(hold)
         if refusal:
             self._disband(flight, refusal)
@@ -148,11 +150,16 @@ class Trunk:
 
     def _disband(self, flight: Flight, refusal: str) -> None:
         """The flight has changed nothing."""
-        leased = refusal.startswith("LEASED")
-        if not leased:
+        offenders: list[Parcel] = []
+        if refusal.startswith("LEASED"):
+            # The shard announces the prefix of each key that it refuses to change, but may do so just after
+            # this reply. The flight then goes once more as it was.
+            mutable = tuple(self._mutable)
+            offenders = [one for one in flight.parcels if any(key.startswith(mutable) for key in one.guards)]
+        else:
             self._audience.evict(self.receipts.learn_fences(refusal.encode().split()[1:]))
         for parcel in flight.parcels:
-            if leased and parcel.work.guarded and not (parcel.work.past or parcel.applied):
+            if parcel in offenders:
                 self._decline(parcel, leased=True)
             else:
                 self.queue(parcel)

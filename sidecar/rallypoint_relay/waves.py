@@ -33,8 +33,9 @@ class Wave:
         count = len(self.pods)
         if count < self._fewest:
             return 0
-        length = self._reach * (self._latest - self._second) / (count - 2)
-        if now - self._latest > length:  # those who are here come again, and nobody new does
+        gap = (self._latest - self._second) / (count - 2)
+        length = self._reach * gap
+        if gap > LONGEST_LINGER / 2 or now - self._latest > length:  # nobody new would come in time
             return 0
         self._before_linger = count
         return min(length, LONGEST_LINGER)

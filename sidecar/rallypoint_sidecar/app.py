@@ -20,7 +20,7 @@ from rallypoint_engines.memory import MemoryEngine
 from rallypoint_engines.valkey.engine import ShardedEngine
 from rallypoint_engines.valkey.homes import home_of
 from rallypoint_engines.valkey.link import LinkSettings
-from rallypoint_sidecar.detour import RelaysUnusable, watch_relays
+from rallypoint_sidecar.detour import RelaysUnusable, await_relay
 from rallypoint_sidecar.following import Succession
 from rallypoint_sidecar.gateway.service import Gateway, open_gateway
 from rallypoint_sidecar.tcpstore.server import DEFAULT_SPACE, StoreServer
@@ -64,15 +64,27 @@ async def run_sidecar(
 
     A `companion` runs beside the sidecar, which ends with it.
     """
-    try:
-        return await _serve(settings, companion)
-    except RelaysUnusable as problem:
-        log.warning("%s. The shards themselves can be reached, so this sidecar links to each", problem)
-        return await _serve(replace(settings, relays=()), companion)
-
-
-async def _serve(settings: SidecarSettings, companion: Companion | None) -> int | None:
     raise_descriptor_limit()
+    with listening_socket(settings.listen) as listener:
+        try:
+            return await _serve(settings, listener, companion)
+        except RelaysUnusable as problem:
+            log.warning("%s. The shards themselves can be reached, so this sidecar links to each", problem)
+            return await _serve(replace(settings, relays=()), listener, companion)
+
+
+async def _listen_once_relayed(
+    settings: SidecarSettings, engine: ShardedEngine, server: StoreServer, listener: socket.socket
+) -> None:
+    """Until then clients wait in the listen queue, where they outlast a change to direct links."""
+    await await_relay(engine, settings.shards, settings.links.patience)
+    await server.listen(listener, DEFAULT_SPACE)
+    await asyncio.Future()
+
+
+async def _serve(
+    settings: SidecarSettings, listener: socket.socket, companion: Companion | None
+) -> int | None:
     http_listener = listening_socket(settings.metrics) if settings.metrics else None
     activity = Activity()
     engine: Engine = (
@@ -84,7 +96,8 @@ async def _serve(settings: SidecarSettings, companion: Companion | None) -> int 
     documents: dict[str, Callable[[], object]] = {}
     async with AsyncExitStack() as stack:
         stack.push_async_callback(engine.close)
-        await server.listen(settings.listen, DEFAULT_SPACE)
+        if not settings.relayed:
+            await server.listen(listener, DEFAULT_SPACE)
         duties: list[Awaitable[int | None]] = [asyncio.Future()]
         channels = engine.channels if isinstance(engine, ShardedEngine) else [MemoryChannels()]
         gateway = None
@@ -131,7 +144,7 @@ async def _serve(settings: SidecarSettings, companion: Companion | None) -> int 
         if isinstance(engine, ShardedEngine):
             duties.append(engine.run())
             if settings.relayed:
-                duties.append(watch_relays(engine, settings.shards, settings.links.patience))
+                duties.append(_listen_once_relayed(settings, engine, server, listener))
         return await first_to_end(*duties, *([companion(engine, channels)] if companion else []))
 
 

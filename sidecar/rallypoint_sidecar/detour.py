@@ -1,12 +1,13 @@
-"""Notices that the relays are out of reach although the shards are not, so that the sidecar can do without.
+"""Notices that no relay gets through although the shards are there, so that the sidecar can do without.
 
-A store of an earlier release has no relays, and a firewall may let only the shards' port through.
+A store of an earlier release has no relays, and a firewall may let only sidecars reach only the shards' port.
 """
 
 import asyncio
 from collections.abc import Sequence
 
 from rallypoint_common.address import Address
+from rallypoint_common.host import first_to_end
 from rallypoint_engines.valkey.engine import ShardedEngine
 
 
@@ -14,19 +15,22 @@ class RelaysUnusable(Exception):
     pass
 
 
-async def watch_relays(engine: ShardedEngine, shards: Sequence[Address], patience: float) -> None:
-    """Raises RelaysUnusable, but never once every shard has been heard from."""
+async def await_relay(engine: ShardedEngine, shards: Sequence[Address], patience: float) -> None:
+    """Returns once any shard has been heard from. If it raises RelaysUnusable, none has had a word."""
+    await first_to_end(engine.heard.wait(), _await_shards(shards, patience))
+    if not engine.heard.is_set():
+        engine.forsake()
+        raise RelaysUnusable(engine.unready)
+
+
+async def _await_shards(shards: Sequence[Address], patience: float) -> bool:
+    """Until they have been there long enough for any relay to have found them."""
     await asyncio.sleep(patience)
-    were_open = False
-    while True:
+    in_a_row = 0
+    while in_a_row < 2:
         await asyncio.sleep(patience)
-        if not engine.unheard:
-            break
-        are_open = await _all_accept([shards[index] for index in engine.unheard], patience)
-        if were_open and are_open and engine.unheard:
-            raise RelaysUnusable(engine.unready)
-        were_open = are_open
-    await asyncio.Future()
+        in_a_row = in_a_row + 1 if await _all_accept(shards, patience) else 0
+    return True
 
 
 async def _all_accept(shards: Sequence[Address], timeout: float) -> bool:

@@ -108,6 +108,23 @@ def test_a_push_wakes_one_of_a_crowd_and_a_withdrawal_removes_one(shards, key):
     uvloop.run(play())
 
 
+def test_a_change_to_a_cached_key_holds_up_only_the_pod_that_makes_it(shards):
+    names = (b"/default_pg/%d//cpu//0/0" % group for group in range(1000))
+    changed, *fresh = [name for name in names if layout.shard_of(name, 2) == 1][:PODS]
+
+    async def play():
+        async with pods(shards) as spaces:
+            await answer(spaces[0].set, changed, b"old")
+            offence = answer(spaces[0].set, changed, b"new")
+            await asyncio.gather(
+                *(answer(one.set, name, b"") for one, name in zip(spaces[1:], fresh, strict=True))
+            )
+            assert not offence.done()
+            await offence
+
+    uvloop.run(play())
+
+
 def test_receipts_do_not_pile_up(shards, key):
     counter, shard = key(1, 2), shards[1]
 

@@ -189,8 +189,19 @@ def test_a_sidecar_links_to_the_shards_itself_where_no_relay_can_be_reached(serv
     shards = services.shards(1)
     nowhere = [SimpleNamespace(address=f"127.0.0.1:{free_port()}")]
     sidecar = services.relayed(shards, "--outage-timeout", 4, relays=nowhere)
-    wait_until(lambda: "links to each" in sidecar.log())
-    assert connect(sidecar.linked()).add(key(), 1) == 1
+    wait_until(lambda: "serving" in sidecar.log())
+    early, name = connect(sidecar), key()
+    assert early.send(wire.SET, name, b"1").add(name, 1) == 2
+    assert "links to each" in sidecar.log()
+
+
+def test_a_sidecar_stays_with_a_relay_that_reaches_some_shards(services, interpose, connect, key):
+    shards = services.tier(3, interpose)
+    shards[2].peer.refusing = True
+    sidecar = services.relayed(shards, "--outage-timeout", 4, home=1)
+    wait_until(lambda: "gave up after" in sidecar.log())  # which is later than it would have left
+    assert connect(sidecar).add(key(1, 3), 1) == 1
+    assert "links to each" not in sidecar.log()
 
 
 def test_a_relay_says_why_it_refuses_a_sidecar_and_hangs_up_on_strangers(services):

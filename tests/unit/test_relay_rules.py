@@ -81,6 +81,10 @@ def test_one_pod_or_two_never_wait():
     assert play((step * 0.001, step % 2) for step in range(500)) == (500, 0)
 
 
+def test_pods_that_come_far_apart_never_wait():
+    assert play((pod * 0.9, pod) for pod in range(20)) == (20, 0)
+
+
 @pytest.mark.parametrize("gap", [0.0001, 0.01])
 def test_pods_that_trickle_in_share_a_few_flights(gap):
     flights, longest = play((pod * gap, pod) for pod in range(128))

@@ -40,8 +40,9 @@ class ShardedEngine:
             else DirectAccess(dict(enumerate(shards)), shard_count or len(shards), settings, activity)
         )
         self._links: Sequence[Link] = self._access.links
+        self.heard = asyncio.Event()  # from any shard
         for link in self._links:
-            link.on_stale = self._cache.clear
+            link.on_stale, link.on_heard = self._cache.clear, self.heard.set
         self._pipelines = [link.pipeline for link in self._links]
         self.channels = [LinkChannels(link) for link in self._links]
         self.journals = [LinkJournals(link, settings.generation) for link in self._links]
@@ -57,11 +58,6 @@ class ShardedEngine:
     def hindrance(self) -> str | None:
         problems = [link.hindrance for link in self._links if link.hindrance]
         return "; ".join(problems[:3]) or None
-
-    @property
-    def unheard(self) -> list[int]:
-        """The shards that have neither served nor refused this engine yet."""
-        return [index for index, link in enumerate(self._links) if not link.heard_from]
 
     @property
     def obsolete(self) -> bool:
@@ -100,6 +96,11 @@ class ShardedEngine:
     async def followed(self, journals: Sequence[str]) -> Sequence[str]:
         return await self.journals[0].followed(journals)
 
+    def forsake(self) -> None:
+        """No link comes up after this."""
+        for link in self._links:
+            link.close()
+
     async def close(self) -> None:
         try:
             with suppress(TimeoutError):
@@ -109,5 +110,4 @@ class ShardedEngine:
         finally:
             self._task.cancel()
             await asyncio.gather(self._task, return_exceptions=True)
-            for link in self._links:
-                link.close()
+            self.forsake()

@@ -70,6 +70,7 @@ class Link(ABC):
         self.problem: str | None = f"shard {address} is not connected yet"
         self.obsolete = False  # the shard will never serve this generation again
         self.on_stale: Callable[[], None] = nothing
+        self.on_heard: Callable[[], None] = nothing  # the shard has served, or refused for good
         self._address, self._settings, self._activity = address, settings, activity
         self._was_up = False
         self._missed = False  # a request has failed since the link was last in service
@@ -90,10 +91,6 @@ class Link(ABC):
     def hindrance(self) -> str | None:
         """The problem, unless the link has served before and no client has missed it since."""
         return self.problem if self._missed or not self._was_up else None
-
-    @property
-    def heard_from(self) -> bool:
-        return self._was_up or self._condemned
 
     @property
     def channels(self) -> Iterable[bytes]:
@@ -122,6 +119,7 @@ class Link(ABC):
             self._subscribers.get(channel, nothing)(b"" if self.problem else message)
 
     def close(self) -> None:
+        self._condemned = True
         self._outage.stop()
 
     def _report_need(self) -> None:
@@ -134,6 +132,7 @@ class Link(ABC):
     # Changes of state
 
     def _came_up(self, carrier: Carrier, address: bytes) -> None:
+        self.on_heard()
         self._activity.links_up += 1
         self._activity.reconnects += self._was_up
         self.problem, self._was_up, self._missed = None, True, False
@@ -159,6 +158,7 @@ class Link(ABC):
     def condemn(self, verdict: bytes, problem: str) -> None:
         if self._condemned:
             return
+        self.on_heard()
         self._outage.stop()
         self._leave_service(problem)
         self._condemned, self._need_reported = True, verdict != b"lost"

@@ -71,10 +71,10 @@ class StoreServer:
         self._engine = engine
 
     async def listen(
-        self, address: Address, space: str, on_change: Callable[[], None] = nothing
+        self, address: Address | socket.socket, space: str, on_change: Callable[[], None] = nothing
     ) -> StorePort:
         """`on_change` runs whenever the port's `connections` or `used` changes."""
-        listener = listening_socket(address)
+        listener = address if isinstance(address, socket.socket) else listening_socket(address)
         port = StorePort(self, self._engine.space(space), listener.getsockname()[1], on_change)
         port.listener = await asyncio.get_running_loop().create_server(
             lambda: Connection(self, port), sock=listener, backlog=max(socket.SOMAXCONN, 65535)
