@@ -8,9 +8,18 @@ import signal
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 from operator import itemgetter
 
-from rallypoint_contracts.endings import ABORTED, TERMINATED, ProcessEnd, is_clean, is_own_failure
+from rallypoint_contracts.endings import (
+    ABORTED,
+    MAX_NAME,
+    MAX_TEXT,
+    TERMINATED,
+    ProcessEnd,
+    is_clean,
+    is_own_failure,
+)
 from rallypoint_contracts.victim_errors import excuse_in, marks_device_fault, marks_live_peer
 
 # Between two nodes' clocks.
@@ -36,7 +45,7 @@ class Blame:
         culprit = self.culprit
         if culprit is None or "rank" not in culprit:
             return culprit is not None and ("text" in culprit or culprit["how"] == "removed")
-        return "code" in culprit
+        return "code" in culprit or "watched" in culprit
 
 
 def first_failure(endings: Iterable[ProcessEnd], exits: Iterable[ProcessEnd] = ()) -> Blame:
@@ -53,7 +62,7 @@ def first_failure(endings: Iterable[ProcessEnd], exits: Iterable[ProcessEnd] = (
         (one for one in failed if one["at"] <= witness["at"] or _was_only_slow_to_show(one, witness)),
         (one for one in known if _left_too_soon(one, witness)),
         (one for one in failed if one["node"] not in with_victims and _was_noticed_late(one, witness)),
-        (one for one in known if one["how"] == "awaited" and witness["excuse"] in _WAITED),
+        (one for one in known if _was_awaited(one, witness)),
     )
     return Blame(next((one for kind in suspects for one in kind), None), witness)
 
@@ -66,9 +75,10 @@ def of_death(node: str, rank: int, at: float, how: str, detail: str) -> ProcessE
 def with_words(ending: ProcessEnd, last_words: str) -> ProcessEnd:
     told = ending.copy()
     if last_words:
-        told["text"] = last_words
-    if raised := _RAISED.match(last_words):
-        told["exception"] = raised[1]
+        told["text"] = last_words[:MAX_TEXT]
+    # Before any other end, a log's last exception is one that was handled.
+    if (raised := _RAISED.match(last_words)) and told.get("code", 1) == 1:
+        told["exception"] = raised[1][:MAX_NAME]
     if excuse := excuse_in(last_words):
         told.setdefault("excuse", excuse)
     return told
@@ -87,6 +97,13 @@ def _left_too_soon(one: ProcessEnd, witness: ProcessEnd) -> bool:
     if "code" in one and marks_live_peer(witness.get("text", "")):
         return False
     return one["at"] <= witness["at"] + (_SKEW_SECONDS if witness["excuse"] == "peer" else 0)
+
+
+def _was_awaited(one: ProcessEnd, witness: ProcessEnd) -> bool:
+    """A stall that was over before the timeout, as for a checkpoint, has nothing to do with it."""
+    if one["how"] != "awaited" or witness["excuse"] not in _WAITED:
+        return False
+    return "watched" not in one or one["at"] <= witness["at"] <= one.get("until", inf) + _NOTICE_SECONDS
 
 
 def _was_noticed_late(failure: ProcessEnd, witness: ProcessEnd) -> bool:

@@ -7,6 +7,8 @@ exception and one place in the code, and never a traceback.
 import signal
 from typing import Literal, Required, TypeAlias, TypedDict
 
+MAX_ENDINGS, MAX_TEXT, MAX_NAME = 40, 240, 60
+"""In a roster; of `text`; and of `exception` and `place`."""
 ABORTED, KILLED, TERMINATED = (128 + one for one in (signal.SIGABRT, signal.SIGKILL, signal.SIGTERM))
 
 Manner: TypeAlias = Literal["raised", "exited", "left", "vanished", "removed", "awaited"]
@@ -39,11 +41,20 @@ class ProcessEnd(TypedDict, total=False):
     excuse: str  # an Excuse
     watchdog: bool  # it uses NCCL
     oom: bool  # the kernel killed it for memory
+    watched: bool  # it is awaited by the watchers' verdict, which stood from `at`
+    until: float  # to this time, if it no longer does
 
 
 def is_clean(ending: ProcessEnd) -> bool:
     """It has gone or is going, and nothing says that it failed."""
     return ending["how"] in ("exited", "left") and not (ending.get("code") or "excuse" in ending)
+
+
+def sort_of(ending: ProcessEnd) -> str:
+    """For limits on how many are kept, so that no crowd of one sort pushes another out."""
+    if "excuse" in ending:
+        return "stopped" if ending["excuse"] == "stopped" else "victim"
+    return "clean" if is_clean(ending) else "failed" if "rank" in ending else "raised before init"
 
 
 def is_own_failure(ending: ProcessEnd) -> bool:

@@ -162,5 +162,7 @@ class Roster(TypedDict):
     errors: list[MembershipError]  # the first of each kind since the last seal, oldest first
     findings: list[Finding]
     deaths: list[Death]  # since the last seal, earliest first; MAX_ITEMS for each `how`
-    endings: NotRequired[list[ProcessEnd]]  # the same, sooner and with more detail; MAX_ITEMS of each sort
+    endings: NotRequired[
+        list[ProcessEnd]
+    ]  # the same, sooner and with more detail; at most endings.MAX_ENDINGS
     waits: list[LongWait]  # oldest first

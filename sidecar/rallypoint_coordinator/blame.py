@@ -5,7 +5,7 @@ from dataclasses import replace
 from rallypoint_contracts.restart_policy import Mishap
 from rallypoint_contracts.restarts import Ending, Holder, Ledger, nodes_of, role_and_index, roles_with
 from rallypoint_contracts.roster import Roster
-from rallypoint_contracts.stalls import Stall, describe
+from rallypoint_contracts.stalls import STALLED, Stall, describe
 from rallypoint_contracts.status import Cause, FirstFailure, RestartCause
 from rallypoint_coordinator.sight import Sight
 from rallypoint_operator.diagnosis import Diagnosis, Exit, Observation, Worker, diagnose
@@ -32,7 +32,7 @@ def ending_of(ledger: Ledger, sight: Sight) -> Ending | None:
     seat = next((seat for seat, one in ledger.holders.items() if one.pod == failure.get("pod")), "")
     if not diagnosis.settled and sight.alarmed_for < _patience(failure, exits.get(seat)):
         return None
-    cause = RestartCause.WORKER_FAILED
+    cause = RestartCause.STALLED if failure["reason"] == STALLED else RestartCause.WORKER_FAILED
     if failure["reason"] == Cause.DISRUPTED and (ended := exits.get(seat)):
         # From inside a pod, an eviction and a deletion look the same.
         cause = RestartCause.DISRUPTION if ended.deleted else RestartCause.POD_LOST

@@ -13,7 +13,7 @@ import time
 import traceback
 from typing import Any
 
-from . import errors, gateway, internals, workers
+from . import errors, gateway, internals, output, workers
 
 # A launcher's summary of what its workers have each reported.
 _SUMMARIES = ("ChildFailedError", "ProcessRaisedException")
@@ -47,6 +47,7 @@ def joined(member: internals.InitCall) -> None:
     """Not sooner: some libraries mind a changed excepthook, and from here on PyTorch changes it anyway."""
     global _chained
     _exit.clear()
+    output.keep()
     distributed = sys.modules["torch.distributed"]
     if "nccl" in member.backend or (not member.backend and distributed.is_nccl_available()):
         gateway.tell_at_once({"op": "hello", "nccl": True})

@@ -3,22 +3,32 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 from operator import itemgetter
 from typing import cast
 
 from rallypoint_contracts.blame import of_death
 from rallypoint_contracts.bundles import read_rows
-from rallypoint_contracts.endings import ProcessEnd, is_clean
+from rallypoint_contracts.endings import ABORTED, MAX_ENDINGS, TERMINATED, ProcessEnd, sort_of
 from rallypoint_contracts.journal import Parted
 from rallypoint_contracts.roster import MAX_ITEMS
 from rallypoint_registrar.state import Init, Ticket
 
+_STALLS_KEPT = 3
 _when = itemgetter("at")
+
+
+def _sort(ending: ProcessEnd) -> tuple[str, str | None, int | str | None]:
+    """Some codes may yet turn out to be those of victims, so each of these is a sort too."""
+    code = ending.get("code")
+    doubtful = ending["how"] != "raised" and code in (None, ABORTED, TERMINATED)
+    return sort_of(ending), ending.get("excuse"), code if doubtful else ending["how"]
 
 
 class EndingLog:
     def __init__(self) -> None:
         self._latest: dict[tuple[str, int], ProcessEnd] = {}
+        self._stalls: list[ProcessEnd] = []
         self._unread: list[bytes] = []
 
     def add_unread(self, rows: bytes) -> None:
@@ -33,7 +43,11 @@ class EndingLog:
     def add(self, endings: list[ProcessEnd]) -> None:
         self._read()
         for one in endings:
-            self._latest[one["node"], one.get("pid", 0)] = one
+            if one["how"] == "awaited":
+                others = [known for known in self._stalls if known["at"] != one["at"]]
+                self._stalls = [*others, one][-_STALLS_KEPT:]
+            else:
+                self._latest[one["node"], one.get("pid", 0)] = one
 
     def died(self, tickets: Sequence[Ticket], at: float, how: str, detail: str) -> None:
         """A sidecar of the first release says only this much."""
@@ -44,6 +58,7 @@ class EndingLog:
 
     def clear(self) -> None:
         self._latest.clear()
+        self._stalls.clear()
         self._unread.clear()
 
     def forget(self, rank: int) -> None:
@@ -55,9 +70,10 @@ class EndingLog:
         self._read()
         sorts = defaultdict(list)
         for one in self._latest.values():
-            sorts["rank" in one, is_clean(one), one.get("excuse"), one["how"] == "raised"].append(one)
-        earliest = [one for alike in sorts.values() for one in heapq.nsmallest(MAX_ITEMS, alike, key=_when)]
-        return sorted(earliest + (self._awaited(world) if world else []), key=_when)
+            sorts[_sort(one)].append(one)
+        turns = zip_longest(*(heapq.nsmallest(MAX_ITEMS, alike, key=_when) for alike in sorts.values()))
+        earliest = [one for turn in turns for one in turn if one][: MAX_ENDINGS - _STALLS_KEPT - 1]
+        return sorted(earliest + self._stalls + (self._awaited(world) if world else []), key=_when)
 
     def _awaited(self, world: Init) -> list[ProcessEnd]:
         """The one rank that did not give up, when all the others have. NCCL's ranks take too long to say."""

@@ -177,6 +177,8 @@ class Registrar:
                 case journal.Vouched(since, position, doubted):
                     self._summon(position, doubted)
                     self._seals.links_checked(since, position)
+                case journal.Parted(endings):
+                    self._census.endings.add(endings)
                 case journal.Absent(position, overdue):
                     for sidecar in (absent := self._silent_since(position, overdue)):
                         self._liveness.summon(sidecar)

@@ -23,6 +23,7 @@ from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_sidecar.detour import RelaysUnusable, await_relay
 from rallypoint_sidecar.following import Succession
 from rallypoint_sidecar.gateway.service import Gateway, open_gateway
+from rallypoint_sidecar.gateway.witness import witnessing
 from rallypoint_sidecar.tcpstore.server import DEFAULT_SPACE, StoreServer
 from rallypoint_sidecar.watching.service import open_watching
 from rallypoint_signals.pod import PodSignals
@@ -115,7 +116,10 @@ async def _serve(
             signals = PodSignals(gateway.node, settings.links.generation, channels, settings.home)
             stack.callback(signals.close)
             StackFeed(signals, stack.enter_context(open_watching(signals, settings.hook_dir)).stacks)
-            if not settings.shards:
+            if settings.shards:
+                attempt = settings.links.generation
+                stack.enter_context(witnessing(gateway.partings, channels[0], attempt, settings.hook_dir))
+            else:
                 # Only here, since a pod's workers wait for its sidecar's imports.
                 from rallypoint_registrar.service import RegistrarService
                 from rallypoint_signals.hosting import TreeTop

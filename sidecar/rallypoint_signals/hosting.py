@@ -19,6 +19,7 @@ from rallypoint_engines.channels import Channels
 from rallypoint_engines.interface import Engine
 from rallypoint_engines.valkey.channels import DirectChannels
 from rallypoint_signals.collector import Collector
+from rallypoint_signals.evidence_log import logging_evidence
 from rallypoint_signals.judges import DOCUMENTS, TOPICS, Judges
 from rallypoint_signals.root import TreeRoot
 
@@ -57,6 +58,7 @@ class TreeTop:
     ) -> None:
         with (
             collecting(TOPICS, generation, 0, channels, channels),
+            logging_evidence(channels, roster),
             closing(TreeRoot(generation, channels)) as root,
         ):
             judges = self.judges = Judges(root, engine, generation, roster)

@@ -1,6 +1,5 @@
 """The topics that the tree carries, and their judges, which sit beside one generation's registrar."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from rallypoint_contracts.roster import Roster
 from rallypoint_contracts.signals import Topic
 from rallypoint_contracts.stacks import STACKS
 from rallypoint_engines.interface import Engine
+from rallypoint_signals.awaited import record_awaited
 from rallypoint_signals.progress.judge import seat_judge
 from rallypoint_signals.root import TreeRoot
 
@@ -23,11 +23,11 @@ DOCUMENTS: tuple[str, ...] = (stalls.PATH,)
 
 class Judges:
     def __init__(self, root: TreeRoot, engine: Engine, generation: int, roster: Callable[[], Roster]) -> None:
-        self.progress = seat_judge(root)
+        self.progress, self._engine = seat_judge(root), engine
         self.documents: dict[str, Callable[[], object]] = {
             stalls.PATH: lambda: msgspec.to_builtins(self.progress.report)
         }
 
     async def run(self) -> None:
         """Until cancelled."""
-        await asyncio.Future()
+        await record_awaited(lambda: self.progress.report, self._engine)

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from rallypoint_contracts import journal, roster, sets, wire
+from rallypoint_contracts import endings, journal, roster, sets, wire
 from rallypoint_contracts.lines import MAX_TEXT
 from rallypoint_contracts.ranges import node_names, node_set
 from rallypoint_operator.diagnosis import Cause, Exit, diagnose
@@ -192,6 +192,8 @@ def test_the_largest_possible_roster_is_within_its_bound():
     nodes, ranks = indexer.node_set(names), sets.exact_rank_set(range(1, sets.MAX_MAPPED_RANKS, 2))
     few_nodes, few_ranks = nodes | {"names": node_set(names, 2000)["names"]}, ranks | {"ranges": "1" * 2000}
     many, claim = roster.MAX_ITEMS, {"node": text, "pid": 1, "rank": 1, "world": 1, "launcher": False}
+    name = text[: endings.MAX_NAME]
+    ending = {"node": text, "text": text[: endings.MAX_TEXT], "exception": name, "place": name}
     stage = {"nodes": nodes, "slowest": [{"node": text, "at": 0.1}] * many}
     found |= {
         "node_index": indexer.index(),
@@ -203,6 +205,7 @@ def test_the_largest_possible_roster_is_within_its_bound():
         "errors": [{"message": text * 3, "node": text, "claims": [claim] * 2}] * 4,
         "findings": [{"detail": text, "nodes": nodes}] * len(roster.FindingKind.__args__),
         "deaths": [{"node": text, "detail": text}] * 3 * many,
+        "endings": [ending] * endings.MAX_ENDINGS,
         "waits": [{"key": text, "ranks": few_ranks, "nodes": few_nodes}] * many,
     }
     assert "bitmap" in nodes and "bitmap" in ranks

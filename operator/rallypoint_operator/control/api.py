@@ -86,9 +86,22 @@ class Api:
             raise NotKubernetes(f"{client.configuration.host} does not answer as a Kubernetes API server")
         return answer
 
+    async def text(self, path: str, **query: str) -> str:
+        """As of a pod's log. Raises one of REQUEST_ERRORS."""
+        code, answer = await self._exchange(self._login.client, "GET", path, None, query)
+        if code >= 300:
+            raise ApiError(code, _parsed(answer) or {})
+        return answer.decode(errors="replace")
+
     async def _send(
         self, client: ApiClient, method: str, path: str, body: Json | None, query: dict[str, str]
     ) -> tuple[int, Json | None]:
+        code, answer = await self._exchange(client, method, path, body, query)
+        return code, _parsed(answer)
+
+    async def _exchange(
+        self, client: ApiClient, method: str, path: str, body: Json | None, query: dict[str, str]
+    ) -> tuple[int, bytes]:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         _, url, headers, _, _ = await client.param_serialize(
             method,
@@ -98,7 +111,7 @@ class Api:
             auth_settings=["BearerToken"],
         )
         response = await client.call_api(method, url, headers, body, _request_timeout=self._timeout)
-        return response.status, _parsed(await response.read())
+        return response.status, await response.read()
 
     async def _unless_missing(self, method: str, path: str, body: Json | None = None) -> Json | None:
         try:

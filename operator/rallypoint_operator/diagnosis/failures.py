@@ -14,7 +14,7 @@ from rallypoint_operator.diagnosis.observation import Observation
 from rallypoint_operator.diagnosis.text import EXCEPTION_LINE, epoch, plain
 from rallypoint_operator.diagnosis.workers import Exit
 
-LOST_PEER, STALLED = "LostPeer", "Stalled"
+LOST_PEER = "LostPeer"
 # Kubernetes tells time to the second, and notes an exit a moment after it happened.
 _ROUNDING_SECONDS = 2
 _OF_PROCESSES = {LOST_PEER, *Cause}
@@ -28,26 +28,26 @@ def first_to_fail(case: Case) -> Suspect | Awaited | OnlyVictims | None:
         return None
     of_ranks = [one for one in seen.endings if "rank" in one and one["how"] != "awaited"]
     cleared = _cleared_away(exits, [one for one in of_ranks if not is_clean(one)])
-    endings = [one for one in seen.endings if _counts(one, exits.get(one["node"]), cleared)]
+    endings = [one for one in seen.endings if _counts(one, exits.get(one["node"]), cleared, case.now)]
     wholes = [_of_worker(seen, node, exits[node], of_ranks) for node in exits if node not in cleared]
     blame = first_failure(endings, [*wholes, *_successes(seen)])
     if blame.culprit is None:
         return OnlyVictims(blame.witness or min(wholes, key=lambda one: one["at"]))
     if blame.culprit["how"] == "awaited" and blame.witness:
-        return Awaited(blame.culprit["node"], blame.culprit["rank"], blame.witness)
+        place = plain(blame.culprit.get("place", ""), 120)
+        return Awaited(blame.culprit["node"], blame.culprit["rank"], blame.witness, place)
     return _suspect(seen, blame.culprit, exits.get(blame.culprit["node"]), blame.is_final)
 
 
 def is_settled(failure: Failure | None) -> bool:
-    return (
-        failure.is_final if isinstance(failure, Suspect) else not isinstance(failure, Awaited | OnlyVictims)
-    )
+    return failure.is_final if isinstance(failure, Suspect) else not isinstance(failure, OnlyVictims)
 
 
-def _counts(ending: ProcessEnd, ended: Exit | None, cleared: set[str]) -> bool:
+def _counts(ending: ProcessEnd, ended: Exit | None, cleared: set[str], now: float) -> bool:
     """Not if it comes of its pod's being taken away."""
     if ending["how"] == "awaited":
-        return True
+        # The last rank not to have given up may be just about to.
+        return "watched" in ending or now >= ending["at"] + _ROUNDING_SECONDS
     return not (_came_of_removal(ending, ended) or (ending["node"] in cleared and not is_clean(ending)))
 
 
@@ -69,9 +69,8 @@ def _of_worker(seen: Observation, node: str, ended: Exit, of_ranks: Sequence[Pro
     if ended.cause is Cause.DISRUPTED:
         at = min([ended.at, *(one["at"] for one in own if _came_of_removal(one, ended))])
         return {"node": node, "at": at, "how": "removed"}
-    whole = with_words({"node": node, "at": ended.at, "how": "exited"}, ended.last_words)
-    if ended.code is not None:
-        whole["code"] = ended.code or KILLED
+    whole = ProcessEnd(node=node, at=ended.at, how="exited", code=ended.code or KILLED)  # OOMKilled may be 0
+    whole = with_words(whole, ended.last_words)
     if ended.cause is not Cause.CRASHED or _lost_its_sidecar(seen, node, ended):
         whole.pop("excuse", None)
     elif not own and _ending_was_cut(ended, of_ranks):

@@ -151,7 +151,7 @@ def last_words(log_tail: str) -> str:
     """The program's last exception, or else its last line."""
     text = without_colours(log_tail).strip()
     raised = [line for line in _RAISED.findall(text) if not line.startswith(_LAUNCHER_SUMMARY)]
-    return plain(raised[-1] if raised else text.rpartition("\n")[2])
+    return plain(raised[-1] if raised else text.rpartition("\n")[2].strip("="))  # torchrun ends with a rule
 
 
 def _unplaced(pod: Json) -> Obstacle | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rallypoint_contracts.ranges import numbers_in
 from rallypoint_contracts.roster import Finding
+from rallypoint_contracts.stalls import STALLED
 from rallypoint_contracts.status import (
     Cause,
     DiagnosedStatus,
@@ -16,7 +17,7 @@ from rallypoint_contracts.status import (
 from rallypoint_operator.diagnosis import wording
 from rallypoint_operator.diagnosis.case import Case
 from rallypoint_operator.diagnosis.causes import PODS_LISTED
-from rallypoint_operator.diagnosis.failures import LOST_PEER, STALLED
+from rallypoint_operator.diagnosis.failures import LOST_PEER
 from rallypoint_operator.diagnosis.findings import (
     Absentees,
     AllJoined,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rallypoint_contracts import journal
-from rallypoint_contracts.endings import KILLED, ProcessEnd, is_clean, is_own_failure
+from rallypoint_contracts.endings import KILLED, MAX_NAME, MAX_TEXT, ProcessEnd, is_clean, is_own_failure
 from rallypoint_contracts.lines import ExitLine, LifeLine, ReapedLine
 from rallypoint_contracts.victim_errors import excuse_in
 from rallypoint_sidecar.gateway.outbox import LINGER, Outbox, linger_for
@@ -69,18 +69,19 @@ def _add_words(ending: ProcessEnd, said: ExitLine) -> None:
     if said.code is not None:
         ending["code"] = said.code
     if said.detail:
-        ending["exception"], ending["text"] = said.exception or said.detail.partition(":")[0], said.detail
+        ending["exception"] = (said.exception or said.detail.partition(":")[0])[:MAX_NAME]
+        ending["text"] = said.detail[:MAX_TEXT]
     if said.place:
-        ending["place"] = said.place
+        ending["place"] = said.place[-MAX_NAME:]
     if excuse := next(filter(None, map(excuse_in, said.errors or [said.detail])), None):
         ending["excuse"] = excuse
 
 
 class Partings:
-    """`on_failure` hears of each process whose ending is not clean, whenever more becomes known."""
+    """`on_ending` hears all that the registrar does."""
 
     def __init__(self, outbox: Outbox) -> None:
-        self.on_failure: Callable[[Parting, ProcessEnd], None] = lambda *_: None
+        self.on_ending: Callable[[Parting, ProcessEnd], None] = lambda *_: None
         self._outbox = outbox
         self._records: dict[tuple[str, int], Parting] = {}
         self._first_clean: Parting | None = None
@@ -177,5 +178,4 @@ class Partings:
         record.sent, event = ending, journal.Parted([ending])
         linger = LINGER if is_own_failure(ending) else linger_for(record.world)
         self._outbox.send_merged("parted", event, event.endings, linger)
-        if not is_clean(ending):
-            self.on_failure(record, ending)
+        self.on_ending(record, ending)

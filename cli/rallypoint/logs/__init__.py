@@ -1,0 +1,1 @@
+"""`rallypoint logs`."""
