@@ -4,7 +4,7 @@ import os
 import resource
 import signal
 import sys
-import traceback
+import time
 from datetime import timedelta
 
 import torch
@@ -17,6 +17,8 @@ CASES = {
     "healthy": ([0, 1], 120),
     "healthy-rpc": ([0, 1], 120),
     "raises": ([0, 1, 2], 120),
+    "leaves": ([0, 1, 2, 3], 120),
+    "sleeps": ([0, 1, 2, 3], 120),
     "missing": ([0], 1),
     "no-rank-0": ([1], 1),
     "second-rank-0": ([0, 0], 3),
@@ -26,7 +28,7 @@ CASES = {
 
 
 def run(case, rank, timeout):
-    world = {"raises": 3, "bad-interface": 1, "few-descriptors": 1}.get(case, 2)
+    world = {"raises": 3, "leaves": 4, "sleeps": 4, "bad-interface": 1, "few-descriptors": 1}.get(case, 2)
     if case == "bad-interface":
         os.environ["GLOO_SOCKET_IFNAME"] = "nowhere0"
     if case == "healthy-rpc":
@@ -41,6 +43,15 @@ def run(case, rank, timeout):
     dist.barrier()
     if case == "raises" and rank == 2:
         raise KeyError("learning_rate")
+    if case == "leaves" and rank == 1:
+        return None
+    if case == "sleeps":
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1))
+    if case == "sleeps" and rank == 2:
+        # Until the others have given up.
+        while sum(os.path.getsize(f"{folder}/sleeps.{other}.log") > 0 for other in (0, 1, 3)) < 3:
+            time.sleep(0.1)
+        return None
     return dist.all_reduce(torch.ones(1))
 
 
@@ -54,7 +65,7 @@ for port, (case, (ranks, timeout)) in zip(ports, CASES.items(), strict=False):
             try:
                 run(case, rank, timeout)
             except Exception:
-                traceback.print_exc()
+                sys.excepthook(*sys.exc_info())  # which PyTorch has made print the rank
             os._exit(0)
 for ranks, _ in CASES.values():
     for _ in ranks:

@@ -12,7 +12,7 @@ from support.processes import RALLYPOINT, free_port
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stock")
-    ports = [str(free_port()) for _ in range(10)]
+    ports = [str(free_port()) for _ in range(12)]
     subprocess.run([PYTHON, Path(__file__).with_name("stock_failures.py"), folder, *ports], check=True)
     return folder
 
@@ -41,6 +41,11 @@ def test_finds_the_first_cause(logs, case, error_class, words):
     assert first.startswith("First cause")
     assert f"Class:  {error_class}" in first
     assert words in first
+
+
+@pytest.mark.parametrize(("case", "rank"), [("raises", 2), ("leaves", 1), ("sleeps", 2)])
+def test_names_the_rank_at_fault_and_no_victim(logs, case, rank):
+    assert explain(logs, case).splitlines()[0].endswith(f", rank {rank})")
 
 
 def test_lists_the_victims_as_followers(logs):

@@ -185,6 +185,21 @@ def test_other_launchers_last_words(ending, words):
     assert words in first_cause([*lost_peer(0).lines, ending])
 
 
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        ([*timed_out(1).lines, "Killed"], "timed out"),
+        (["JOB 4 CANCELLED AT 2026-11-09T08:00:00", "srun: error: n1: task 2: Killed"], "cancelled"),
+        ([*lost_peer(0).lines, "gpu-b: free(): invalid pointer"], "aborted the process"),
+        ([*lost_peer(0).lines, "[rank3]: FATAL: shard 7 is corrupt"], "rank 3)"),
+        (["ERROR [fit] the loss is NaN", "failed (exitcode: 3) local_rank: 0"], "the loss is NaN"),
+        (nccl_failed(1, *SYSTEM, "a reason never seen").lines, "Log:    a reason never seen"),
+    ],
+)  # fmt: skip
+def test_what_no_signature_knows_and_what_only_clears_up(log, words):
+    assert words in first_cause(log)
+
+
 def test_an_old_pytorchs_traceback_gets_its_rank_from_torchrun():
     ranks = job({6: Rank((*HANDLED[:2], "TypeError: no"), 1)})
     report = first_cause(job_logs.kubectl(ranks, random.Random(0)))

@@ -32,6 +32,14 @@ ENQUEUED = Signature(
     "nccl-enqueued", "backend", Weight.NOTE, "ast enqueued",
     r"Received a (?:global )?(?:dump|timeout) .*Last enqueued NCCL work: (?P<enqueued>-?\d{1,18})",
 )  # fmt: skip
+# The line after this one says what went wrong inside NCCL, whether or not a signature knows it.
+LAST_ERROR = "Last error:"
+UNKNOWN_LAST_ERROR = Signature(
+    "nccl-last-error", "backend", Weight.SYMPTOM, "", r"\w+\W+\w",
+    "NCCL failed, and gives this as the reason.",
+    "Run with NCCL_DEBUG=INFO, and pass all ranks' logs together.",
+    continues=True,
+)  # fmt: skip
 
 SIGNATURES = (
     TIMEOUT,
@@ -152,6 +160,12 @@ SIGNATURES = (
         rf"{_CONNECT}(?P<address>[\w.:%-]+)<\d+> (?:failed|returned)",
         "NCCL cannot connect to {address}. It chose an interface that this host cannot reach, a firewall is "
         "in the way, or that peer has died.",
+        _NAME_THE_INTERFACE, continues=True,
+    ),
+    Signature(
+        "nccl-unreachable", "network", Weight.SYMPTOM, "onnect", r"socket\w+Connect: connect returned",
+        "NCCL cannot connect to a peer. It chose an interface that this host cannot reach, a firewall is in "
+        "the way, or that peer has died.",
         _NAME_THE_INTERFACE, continues=True,
     ),
     Signature(

@@ -25,7 +25,7 @@ _PREFIX = re.compile(
             r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-][\d:]{4,5})?\]?(?: std(?:out|err) [FP])?",
             r"\[[IWEF]\d{0,4}(?: [\d:.]+)? \w+\.\w+:\d+\]|[IWEF]\d{4} [\d:.]+ \d+ \S+:\d+\]",
             # pdsh, and Docker Compose. An exception's name has a capital, and a host's hardly ever.
-            r"(?P<host>[a-z\d][a-z\d.-]{0,60}\d[a-z\d.-]{0,60}|localhost|master|head)(?::| +\|)(?= |$)",
+            r"(?P<host>[a-z\d][a-z\d.]{0,60}[\d-][a-z\d.-]{0,60}|localhost|master|head)(?::| +\|)(?= |$)",
         ]
     )
 )

@@ -50,6 +50,8 @@ def _first_cause(cause: Sighting, verdict: Verdict) -> Iterator[str]:
         place.append(plain(cause.speaker.source, 120))
     yield f"First cause ({', '.join(place)})"
     yield from _in_full(cause)
+    if hint := verdict.hint:
+        yield f"  Also:   {_place([hint], _speakers([hint]))}: {plain(hint.text, 300)}"
     if cause.weight is Weight.ECHO and not verdict.ranks:
         yield "  Note:   This error follows from a failure elsewhere. Pass all ranks' logs together."
     elif len(place) == 1 and not verdict.ranks:

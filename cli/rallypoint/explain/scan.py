@@ -9,11 +9,12 @@ from io import BufferedIOBase
 from rallypoint.explain import tracebacks
 from rallypoint.explain.launcher_signatures import STOPPING
 from rallypoint.explain.lines import lines_with, unwrapped
+from rallypoint.explain.nccl_signatures import LAST_ERROR, UNKNOWN_LAST_ERROR
 from rallypoint.explain.prefixes import Said, Speaker, split, time_in
 from rallypoint.explain.sighting import Sighting
 from rallypoint.explain.signature import Signature, Weight
 from rallypoint.explain.signatures import ANY_RAISED, NEED_TRACEBACK, SIGNATURES
-from rallypoint.explain.tracebacks import Traceback, Tracebacks
+from rallypoint.explain.tracebacks import TRACEBACK, Traceback, Tracebacks
 from rallypoint_operator.diagnosis.text import plain
 
 _MOST_OF_A_KIND = 32_768
@@ -49,6 +50,7 @@ class _Scanner:
         self._last: dict[str, Sighting] = {}
         self._notes: dict[str, dict[str, str]] = defaultdict(dict)
         self._stopped: dict[str, set[str]] = defaultdict(set)
+        self._last_error: tuple[Speaker, int] | None = None
         self._announced: dict[Hashable, Sighting] = {}
         for line_number, raw in lines_with(_SEARCHED, log, self._tracebacks.reads_on):
             if raw.startswith(_FILE_HEADER) and raw.endswith(" <=="):  # from head or tail
@@ -63,7 +65,7 @@ class _Scanner:
         traceback = self._tracebacks.read(said.speaker, said.body, line_number)
         if traceback and traceback.open and said.body.startswith("    "):
             return  # the program's source, whatever it says
-        if not (found := _recognise(said, traceback)):
+        if not (found := _recognise(said, traceback) or self._as_last_error(said, line_number)):
             return
         signature, match = found
         ends_it = bool(traceback and traceback.open and signature.weight <= Weight.ECHO)
@@ -84,6 +86,14 @@ class _Scanner:
             place=traceback.place if traceback and (ends_it or signature.continues) else "",
         )
         self._in_context(sighting)
+
+    def _as_last_error(self, said: Said, line_number: int) -> tuple[Signature, re.Match[str]] | None:
+        if said.body.endswith(LAST_ERROR):
+            self._last_error = said.speaker, line_number + 1
+        elif self._last_error == (said.speaker, line_number) and TRACEBACK not in said.body:
+            match = UNKNOWN_LAST_ERROR.regex.match(said.body)
+            return match and (UNKNOWN_LAST_ERROR, match)
+        return None
 
     def _in_context(self, sighting: Sighting) -> None:
         signature, source = sighting.signature, sighting.speaker.source

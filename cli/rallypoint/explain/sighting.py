@@ -49,8 +49,11 @@ class Sighting:
         """Equal for sightings that say the same."""
         if self.weight is Weight.CRASH:
             return self.signature.name, _NUMBERS.sub("", self.text[:80])
-        of_exit = "".join(self.facts.get(name, "") for name in ("code", "signal", "words"))
-        return self.signature.name, of_exit if self.weight is Weight.EXIT else ""
+        if self.weight is Weight.EXIT:
+            return self.signature.name, "".join(
+                self.facts.get(one, "") for one in ("code", "signal", "words")
+            )
+        return self.signature.name, _NUMBERS.sub("", self.facts.get("what", ""))
 
     @property
     def process(self) -> object:

@@ -11,7 +11,7 @@ from rallypoint.explain.signature import Signature, Weight
 from rallypoint.explain.tracebacks import IGNORED, TRACEBACK
 from rallypoint_contracts.victim_errors import VictimError
 
-__all__ = ["ANY_RAISED", "NEED_TRACEBACK", "SIGNATURES", "TRACEBACK"]
+__all__ = ["ANY_RAISED", "LOGGED_ERROR", "NEED_TRACEBACK", "SIGNATURES", "TRACEBACK"]
 
 _RAISED = "The program itself raised an exception.", "Fix that exception. Its traceback ends at this line."
 _LAUNCHERS = r"ChildFailed|ProcessRaised|ProcessExited|Signal|RayTask"
@@ -107,6 +107,30 @@ _UNKNOWN = (
         "Fix that error. PYTHONFAULTHANDLER=1 prints the Python line.", continues=True, ends_with=-6,
     ),
 )  # fmt: skip
+LOGGED_ERROR = Signature(
+    "logged-error", "program", Weight.NOTE, "ERROR", r"\bERROR\b(?!.*(?:torch[./]|\.py:))"
+)
+_LOGGED = (
+    *(
+        Signature(
+            "native-abort", "program", Weight.CRASH, anchor, pattern,
+            "Native code found something wrong, and aborted the process.",
+            "PYTHONFAULTHANDLER=1 prints the Python line.", ends_with=-6,
+        )
+        for anchor, pattern in (
+            ("(): ", r"^(?:free|malloc|realloc|munmap_chunk)\(\): "),
+            ("corrupt", r"^(?:double free or corruption|corrupted (?:size|double-linked))"),
+            ("Check failed: ", r"Check failed: "),
+            ("' failed.", r"^(?!.*\bthread: \[).*: Assertion .*' failed\."),
+        )
+    ),
+    Signature(
+        "logged-fatal", "program", Weight.CRASH, "FATAL", r"\bFATAL[]: ]+\S",
+        "The program logged a fatal error.",
+        "Read what it says.",
+    ),
+    LOGGED_ERROR,
+)  # fmt: skip
 
 SIGNATURES = (
     *launcher_signatures.SIGNATURES,
@@ -117,5 +141,6 @@ SIGNATURES = (
     *_OF_THE_PROCESS,
     *_UNKNOWN,
     *NEED_TRACEBACK,
+    *_LOGGED,
     *launcher_signatures.WORLD_SIZES,
 )

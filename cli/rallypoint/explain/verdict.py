@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 from rallypoint.explain import exits
 from rallypoint.explain.comparison import compare
 from rallypoint.explain.identities import identify
 from rallypoint.explain.sighting import Sighting
 from rallypoint.explain.signature import Weight
+from rallypoint.explain.signatures import LOGGED_ERROR
 
 # A rank may take this long to show its own failure, after another has reported the loss of it.
 _SECONDS_TO_SHOW = 60
@@ -26,6 +28,8 @@ class Verdict:
     followed: Sequence[Sequence[Sighting]]
     """Grouped in the same way, as are the warnings."""
     warnings: Sequence[Sequence[Sighting]]
+    hint: Sighting | None = None
+    """What the program logged as an error, where the cause itself says little."""
 
 
 def judge(sightings: Sequence[Sighting]) -> Verdict:
@@ -43,7 +47,14 @@ def judge(sightings: Sequence[Sighting]) -> Verdict:
     cause = cause or min(troubles, key=_worth_without_a_culprit)
     groups = _grouped([cause, *(one for one in troubles if one is not cause)])
     alike, cause = groups[0], exits.worded(cause) if cause.weight is Weight.EXIT else cause
-    return Verdict(cause, _at_fault(cause, alike, errors), alike, groups[1:], warnings)
+    return Verdict(cause, _at_fault(cause, alike, errors), alike, groups[1:], warnings, _hint(cause, ordered))
+
+
+def _hint(cause: Sighting, sightings: Sequence[Sighting]) -> Sighting | None:
+    if cause.weight < Weight.EXIT or cause.weight is Weight.OUTSIDE:
+        return None
+    logged = (one for one in sightings if one.signature is LOGGED_ERROR)
+    return next((one for one in logged if cause.is_of_victim or one.rank in (None, cause.rank)), None)
 
 
 def _with_warnings_come_true(sightings: Sequence[Sighting]) -> list[Sighting]:
@@ -68,7 +79,7 @@ def _in_order(sightings: Sequence[Sighting]) -> list[Sighting]:
     for one in sorted(sightings, key=lambda one: -one.order):
         if one.time is not None:
             following[one.speaker.source] = one.time
-        times[one] = following.get(one.speaker.source, float("inf"))
+        times[one] = following.get(one.speaker.source, inf)
     return sorted(sightings, key=lambda one: (times[one], one.order))
 
 
@@ -130,10 +141,20 @@ class _Effects:
             for one in [*victims, *outside]
             if one.time is not None
         ]
-        self._too_late = min(limits, default=float("inf"))
+        self._too_late = min(limits, default=inf)
+        self._first_timeout = min((one.order for one in victims if one.is_timeout), default=inf)
+        self._first_stop = min((one.order for one in outside), default=inf)
+
+    def _ends_the_clearing_up(self, exit: Sighting) -> bool:
+        """Launchers end with SIGKILL whatever is left, and srun and the shell give no time."""
+        killed = exit.facts.get("words") == "Killed"
+        after_timeout = exit.signature.name == "shell-exit" and exit.order > self._first_timeout
+        return killed and (after_timeout or exit.order > self._first_stop)
 
     def include(self, failure: Sighting) -> bool:
         if failure.time is not None and failure.time > self._too_late:
+            return True
+        if failure.weight is Weight.EXIT and self._ends_the_clearing_up(failure):
             return True
         complaint = self._first_complaint.get(failure.process)
         if complaint is None or failure.signature.shared:
