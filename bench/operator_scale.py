@@ -29,7 +29,15 @@ os.environ["RALLYPOINT_TEST_KUBECONFIG"] = options.kubeconfig
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from rallypoint_operator.control.api import RESOURCES  # noqa: E402
-from support.cluster import SYSTEM_NAMESPACE, Namespace, djob, eventually, request, template  # noqa: E402
+from support.cluster import (  # noqa: E402
+    SYSTEM_NAMESPACE,
+    Namespace,
+    active_operator,
+    djob,
+    eventually,
+    request,
+    template,
+)
 
 SYSTEM = Namespace(SYSTEM_NAMESPACE)
 OPERATOR = "deploy/rallypoint-operator"
@@ -103,7 +111,9 @@ def delays(namespace):
 
 
 def peak_memory_mib():
-    status = SYSTEM.kubectl("exec", OPERATOR, "--", "cat", "/proc/1/status").stdout
+    status = SYSTEM.kubectl(
+        "exec", eventually(active_operator, "an active operator"), "--", "cat", "/proc/1/status"
+    ).stdout
     return round(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
 
 

@@ -5930,6 +5930,34 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rallypoi
 subjects:
   - {kind: ServiceAccount, name: rallypoint-operator, namespace: "rallypoint-system"}
 ---
+# Source: rallypoint/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rallypoint-operator-lease
+  namespace: "rallypoint-system"
+  labels:
+    app.kubernetes.io/name: rallypoint
+    app.kubernetes.io/instance: "rallypoint"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [rallypoint-operator], verbs: [get, patch]}
+---
+# Source: rallypoint/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rallypoint-operator-lease
+  namespace: "rallypoint-system"
+  labels:
+    app.kubernetes.io/name: rallypoint
+    app.kubernetes.io/instance: "rallypoint"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rallypoint-operator-lease}
+subjects:
+  - {kind: ServiceAccount, name: rallypoint-operator, namespace: "rallypoint-system"}
+---
 # Source: rallypoint/templates/operator.yaml
 apiVersion: v1
 kind: Service
@@ -5962,8 +5990,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: operator
 spec:
-  # There is no leader election. Running jobs do not need the operator, so a short gap is harmless.
-  replicas: 1
+  replicas: 2
+  # Release 0.1.0 knows no Lease, so it must be gone first. Running jobs do not need the operator meanwhile.
   strategy: {type: Recreate}
   selector:
     matchLabels:
@@ -5980,6 +6008,15 @@ spec:
         traffic.sidecar.istio.io/excludeOutboundPorts: "29411"
     spec:
       serviceAccountName: rallypoint-operator
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: operator
+              app.kubernetes.io/instance: rallypoint
+              app.kubernetes.io/name: rallypoint
       containers:
         - name: operator
           image: "REGISTRY/rallypoint:0.1.0"
@@ -5994,6 +6031,7 @@ spec:
             - operator
             - "--metrics-host=::"
             - --metrics-port=8080
+            - --lease=rallypoint-system/rallypoint-operator
             - --image=REGISTRY/rallypoint:0.1.0
             - --image-pull-policy=IfNotPresent
             - "--metrics-peer={\"namespaceSelector\":{\"matchLabels\":{\"kubernetes.io/metadata.name\":\"rallypoint-system\"}},\"podSelector\":{\"matchLabels\":{\"app.kubernetes.io/component\":\"operator\",\"app.kubernetes.io/instance\":\"rallypoint\",\"app.kubernetes.io/name\":\"rallypoint\"}}}"

@@ -17,7 +17,20 @@ crd:
   # Turn this off for every release but one, if several serve different namespaces. Uninstalling never deletes the CRD.
   install: true
 
+# What shards and sidecars get where a job does not say. Each field is replaced as a whole by the job's own.
+defaults: {}
+#  store:
+#    resources: {requests: {cpu: 500m, memory: 512Mi}}
+#    nodeSelector: {pool: system}
+#    tolerations: [{key: pool, operator: Exists}]
+#    affinity: {}
+#    priorityClassName: training  # where the workers have none
+#    disruptionBudget: true
+#  sidecar:
+#    resources: {requests: {cpu: 50m, memory: 64Mi}}
+
 operator:
+  replicas: 2  # one acts, and the other stands by
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 512Mi}

@@ -9,6 +9,11 @@ import click
 
 from rallypoint import options
 from rallypoint_operator.children.installation import Installation
+from rallypoint_operator.spec.defaults import Defaults, parse_defaults
+
+
+def _defaults(text: str) -> Defaults:
+    return parse_defaults(options.json_object(text))
 
 
 def installation_options(image_required: bool) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -43,6 +48,13 @@ def installation_options(image_required: bool) -> Callable[[Callable[..., Any]],
         @click.option(
             "--openshift", is_flag=True, help="Leave fsGroup and the seccomp profile for OpenShift to assign."
         )
+        @click.option(
+            "--defaults",
+            type=_defaults,
+            default="{}",
+            metavar="JSON",
+            help="What shards and sidecars get where a job does not say, as in the chart's value `defaults`.",
+        )
         @functools.wraps(function)
         def with_installation(**flags: Any) -> Any:
             installation = Installation(
@@ -52,6 +64,7 @@ def installation_options(image_required: bool) -> Callable[[Callable[..., Any]],
                 metrics_peers=flags.pop("metrics_peer"),
                 scrape_annotations=flags.pop("scrape_annotations"),
                 openshift=flags.pop("openshift"),
+                defaults=flags.pop("defaults"),
             )
             return function(installation=installation, **flags)
 

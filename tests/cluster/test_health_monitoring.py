@@ -196,7 +196,7 @@ def test_every_panel_shows_what_is_so(job, namespace, own_cluster, tmp_path):
 
         eventually(lambda: alerts() == [("RallypointRendezvousStalled", "stalled")], alerts)
 
-        [(operator, _)] = server.query('up{job="rallypoint-operator"} == 1')
+        [(operator, _)] = server.query("rallypoint_operator_active == 1")
         metrics = Namespace(SYSTEM_NAMESPACE).http(operator["pod"], 8080, "/metrics")
         assert_clean(metrics, "job_ranks", "job_phase_seconds", "job_restarts_total")
         reference = (ROOT / "docs/metrics.md").read_text()

@@ -115,7 +115,7 @@ def test_running_jobs_and_unlabelled_pods_need_neither_webhook_nor_operator(new_
         job.namespace.kubectl("delete", "pod", *job.workers())
     finally:
         SYSTEM.kubectl("scale", "deployment/rallypoint-webhook", "--replicas=2")
-        scale("operator", 1)
+        scale("operator", 2)
         scale("webhook", 2)
     # No pod tells the new operator of this gang.
     job.wait(phase="Succeeded")

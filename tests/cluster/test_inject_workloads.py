@@ -6,7 +6,7 @@ import pytest
 
 from rallypoint_operator.gang.conditions import is_true
 from rallypoint_operator.names import SHARD_METRICS_PORT
-from support.cluster import SYSTEM_NAMESPACE, Namespace, eventually
+from support.cluster import SYSTEM_NAMESPACE, Namespace, eventually, operator_pods
 from support.injected import COUNTS, INJECT, Injected, as_env, example, indexed_job, running
 
 FRESH = ["count 1", "count 2"]
@@ -35,9 +35,7 @@ def stateful_set(program=COUNTS, name="stateful"):
 
 def job_series(job):
     system = Namespace(SYSTEM_NAMESPACE)
-    selector = "app.kubernetes.io/component=operator"
-    (operator,) = system.call("GET", "Pod", labelSelector=selector)["items"]
-    lines = system.http(operator["metadata"]["name"], 8080, "/metrics").splitlines()
+    lines = [line for pod in operator_pods() for line in system.http(pod, 8080, "/metrics").splitlines()]
     return [line for line in lines if f'namespace="{job.namespace.name}"' in line and f'"{job.name}"' in line]
 
 

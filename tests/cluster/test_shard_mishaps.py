@@ -6,7 +6,7 @@ import pytest
 
 from rallypoint_operator.control.api import RESOURCES
 from rallypoint_operator.names import SHARD_METRICS_PORT, SHARD_PORT
-from support.cluster import djob, eventually, request
+from support.cluster import djob, eventually, operator_pods, request
 
 COUNTS_TWICE = "join(); add('count')\nif ATTEMPT == 0: pause()\nprint('count', add('count'))"
 
@@ -113,7 +113,7 @@ def test_drain_against_a_budget_and_a_neighbours_password_are_both_refused(job, 
     public = [
         namespace.kubectl("get", "djob,jobs,sts,pods,events", "-o", "json").stdout,
         json.dumps([job.logs(), job.logs("rallypoint"), namespace.logs("guarded-store-0", "shard")]),
-        namespace.kubectl("-n", "rallypoint-system", "logs", "deploy/rallypoint-operator").stdout,
+        *(namespace.kubectl("-n", "rallypoint-system", "logs", pod).stdout for pod in operator_pods()),
         in_shard("cat /proc/[0-9]*/cmdline"),
         namespace.kubectl("exec", job.workers()[0], "-c", "main", "--", "env").stdout,
     ]

@@ -32,10 +32,12 @@ def server():
 def start(server, tmp_path):
     started = []
 
-    def start(**user):
+    def start(*more, **user):
         port = free_port()
         flags = ["--kubeconfig", server.kubeconfig(tmp_path, **user), "--metrics-port", str(port)]
-        started.append(operator := subprocess.Popen([RALLYPOINT, "operator", "--image", "any", *flags]))
+        started.append(
+            operator := subprocess.Popen([RALLYPOINT, "operator", "--image", "any", *flags, *more])
+        )
         operator.port = port
         return operator
 
@@ -143,3 +145,35 @@ def test_outlasts_more_5xx_answers_than_kopf_would_by_itself(server, start):
 def test_a_watch_that_stays_forbidden_ends_it_rather_than_leave_it_blind(server, start):
     server.intercept = lambda method, kind: 403 if kind == "Pod" else None
     assert start().wait(120) == 1
+
+
+def is_active(operator):
+    return "rallypoint_operator_active 1.0" in http_get(operator.port, "/metrics")[1]
+
+
+def test_one_of_two_acts_and_hands_over_as_it_stops(server, start):
+    first = start("--lease", "ml/operator")
+    wait_for(first, lambda: is_active(first), "the first to take the Lease")
+    second = start("--lease", "ml/operator")
+    wait_for(second, lambda: http_get(second.port, "/readyz")[0] == 200, "the second to stand by")
+    assert_serves(server, first, "before")
+    assert not is_active(second)
+    first.terminate()
+    assert first.wait(60) == 0
+    assert "" in [
+        one["object"]["spec"]["holderIdentity"] for one in server.history if one["object"]["kind"] == "Lease"
+    ]
+    assert_serves(server, second, "after")
+
+
+def test_an_operator_that_cannot_renew_its_lease_writes_nothing(server, start):
+    operator = start("--lease", "ml/operator")
+    assert_serves(server, operator, "before")
+    server.intercept = lambda method, kind: 503 if kind == "Lease" else None
+    wait_for(operator, lambda: not is_active(operator), "its Lease to run out")
+    server.put(document("meanwhile"), "ADDED")
+    asked = answered(server, "GET", 503)
+    wait_for(operator, lambda: answered(server, "GET", 503) >= asked + 2, "two more tries")
+    assert "status" not in server.objects["DistributedJob", "meanwhile"]
+    server.intercept = lambda method, kind: None
+    wait_for(operator, lambda: ("StatefulSet", "meanwhile-store") in server.objects, "it to go on")

@@ -135,3 +135,16 @@ tests:
             exp_annotations:
               summary: The ranks of ml/sick spend 25% of their time waiting for a slow one.
               runbook: docs/troubleshooting.md#rallypointstraggler
+  - interval: 1m
+    input_series:
+      - {series: 'rallypoint_operator_active{pod="first"}', values: 1x5 stale}
+      - {series: 'rallypoint_operator_active{pod="second"}', values: 0x5 1x5 0x10}
+    alert_rule_test:
+      - {alertname: RallypointOperatorAbsent, eval_time: 16m}
+      - alertname: RallypointOperatorAbsent
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No Rallypoint operator is active, so no job starts, is recreated or has its status updated.
+              runbook: docs/troubleshooting.md#rallypointoperatorabsent

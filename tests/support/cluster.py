@@ -129,6 +129,18 @@ class Namespace:
         return Job(self, name)
 
 
+def operator_pods():
+    pods = Namespace(SYSTEM_NAMESPACE).call(
+        "GET", "Pod", labelSelector="app.kubernetes.io/component=operator"
+    )
+    return [pod["metadata"]["name"] for pod in pods["items"] if "deletionTimestamp" not in pod["metadata"]]
+
+
+def active_operator():
+    lease = Namespace(SYSTEM_NAMESPACE).get("Lease", "rallypoint-operator")
+    return lease["spec"]["holderIdentity"].partition("_")[0]
+
+
 class Job:
     """A DistributedJob in the cluster."""
 

@@ -59,6 +59,13 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.rallypoint_dev_job }} has restarted {{ $value }} times in 30 minutes."
           runbook: docs/troubleshooting.md#rallypointrestartloop
+      - alert: RallypointOperatorAbsent
+        expr: absent(rallypoint_operator_active == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No Rallypoint operator is active, so no job starts, is recreated or has its status updated.
+          runbook: docs/troubleshooting.md#rallypointoperatorabsent
       - alert: RallypointJobStalled
         # A checkpoint or an evaluation on one rank is a stall too, so a short one is no cause for alarm.
         expr: |

@@ -43,7 +43,7 @@ securityContext:
   {{- end }}
 {{- end }}
 
-{{/* The flags that say which image and security context sidecars and shards get. */}}
+{{/* The flags that say what sidecars and shards get. */}}
 {{- define "rallypoint.imageFlags" -}}
 - --image={{ include "rallypoint.image" . }}
 - --image-pull-policy={{ .Values.image.pullPolicy }}
@@ -52,5 +52,8 @@ securityContext:
 {{- end }}
 {{- if include "rallypoint.openshift" . }}
 - --openshift
+{{- end }}
+{{- with .Values.defaults }}
+- {{ printf "--defaults=%s" (toJson .) | quote }}
 {{- end }}
 {{- end }}

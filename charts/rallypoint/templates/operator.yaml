@@ -14,8 +14,8 @@ metadata:
     {{- include "rallypoint.labels" . | nindent 4 }}
     app.kubernetes.io/component: operator
 spec:
-  # There is no leader election. Running jobs do not need the operator, so a short gap is harmless.
-  replicas: 1
+  replicas: {{ .Values.operator.replicas | default 2 }}
+  # Release 0.1.0 knows no Lease, so it must be gone first. Running jobs do not need the operator meanwhile.
   strategy: {type: Recreate}
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
@@ -33,6 +33,12 @@ spec:
       {{ $field }}: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- toYaml $selector | nindent 14 }}
       containers:
         - name: operator
           {{- include "rallypoint.container" . | nindent 10 }}
@@ -40,6 +46,7 @@ spec:
             - operator
             - "--metrics-host=::"
             - --metrics-port=8080
+            - --lease={{ .Release.Namespace }}/{{ include "rallypoint.fullname" . }}-operator
             {{- include "rallypoint.imageFlags" . | nindent 12 }}
             - {{ printf "--metrics-peer=%s" (toJson $operatorPeer) | quote }}
             {{- with .Values.monitoring.prometheus }}

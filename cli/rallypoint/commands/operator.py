@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import click
 
@@ -6,6 +7,12 @@ from rallypoint import options
 from rallypoint.installation import installation_options
 from rallypoint_common.address import Address
 from rallypoint_operator.children.installation import Installation
+
+
+def _lease(text: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(r"([-a-z0-9]+)/([-a-z0-9.]+)", text)):
+        raise ValueError(f"{text!r} is not NAMESPACE/NAME")
+    return found[1], found[2]
 
 
 @click.command()
@@ -21,6 +28,12 @@ from rallypoint_operator.children.installation import Installation
     "--metrics-port", type=options.PORT, default=8080, help="Serves /metrics, /healthz and /readyz."
 )
 @click.option("--injection", is_flag=True, help="Also provide stores for the pods that the webhook injects.")
+@click.option(
+    "--lease",
+    type=_lease,
+    metavar="NAMESPACE/NAME",
+    help="Act only while holding this Lease, so that several operators can run.",
+)
 @installation_options(image_required=True)
 def command(
     namespace: str | None,
@@ -28,11 +41,15 @@ def command(
     metrics_host: str,
     metrics_port: int,
     injection: bool,
+    lease: tuple[str, str] | None,
     installation: Installation,
 ) -> None:
-    """Run the operator, which turns DistributedJobs into shards and workers. Run only one at a time."""
+    """Run the operator, which turns DistributedJobs into shards and workers.
+
+    Without --lease, run only one at a time.
+    """
     from rallypoint_operator.control.app import run_operator  # keeps kopf out of `rallypoint --help`
 
     options.log_to_stderr()
     metrics = Address(metrics_host, metrics_port)
-    asyncio.run(run_operator(installation, namespace, kubeconfig, metrics, injection))
+    asyncio.run(run_operator(installation, namespace, kubeconfig, metrics, injection, lease))

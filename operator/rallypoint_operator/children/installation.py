@@ -1,8 +1,9 @@
 """What the administrator chose when installing Rallypoint, as far as it shapes the objects we create."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rallypoint_operator.names import Json
+from rallypoint_operator.spec.defaults import Defaults
 
 PASSWORD_KEY = "password"
 
@@ -17,6 +18,7 @@ class Installation:
     scrape_annotations: bool = False
     openshift: bool = False
     """Its constraints assign groups and seccomp profiles, and refuse pods that bring others."""
+    defaults: Defaults = field(default_factory=Defaults)
 
     def container(self, name: str, args: list[str], secret_name: str) -> Json:
         """A container of our image that knows the store's password and passes Pod Security `restricted`."""

@@ -133,7 +133,7 @@ def _sidecar(pod_spec: Json, request: SidecarRequest, installation: Installation
     return container | {
         "restartPolicy": "Always",
         "ports": [{"name": "rp-metrics", "containerPort": ports.metrics}],
-        "resources": request.resources or default,
+        "resources": request.resources or installation.defaults.sidecar.resources or default,
         "volumeMounts": [{"name": names.HOOK_VOLUME, "mountPath": worker_env.HOOK_DIR}],
         # Workers wait for the hook, and not for the store. A start-up probe would cost them a second more.
         "lifecycle": {"postStart": {"exec": {"command": ["busybox", "sh", "-c", _AWAIT_SOCKET]}}},

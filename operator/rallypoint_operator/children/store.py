@@ -1,7 +1,7 @@
 """The objects that make up one gang's store, whoever owns it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rallypoint_operator import names, sizing
 from rallypoint_operator.children import kueue
@@ -36,6 +36,12 @@ class StoreRequest:
     """Whether the gang restarts in place."""
 
 
+def _with_defaults(request: StoreRequest, installation: Installation) -> StoreRequest:
+    defaults = installation.defaults.store
+    priority = request.priority_class or defaults.priority_class_name
+    return replace(request, options=defaults.fill(request.options), priority_class=priority)
+
+
 def password_secret(gang: Gang, password: str) -> Json:
     return {
         "apiVersion": "v1",
@@ -63,6 +69,7 @@ def headless_service(gang: Gang, name: str, component: str, ports: dict[str, int
 
 def store_surroundings(request: StoreRequest, installation: Installation) -> list[Json]:
     """What should exist before the shards do."""
+    request = _with_defaults(request, installation)
     gang = request.gang
     ports = {"tcp-store": SHARD_PORT, "tcp-relay": RELAY_PORT, "metrics": SHARD_METRICS_PORT}
     return [
@@ -171,6 +178,7 @@ def trial_pod(request: StoreRequest, installation: Installation, sysctls: Mappin
 
 
 def _shard_template(request: StoreRequest, installation: Installation, sysctls: Mapping[str, str]) -> Json:
+    request = _with_defaults(request, installation)
     gang, options = request.gang, request.options
     security: Json = {"fsGroup": _IMAGE_GROUP} if options.storage and not installation.openshift else {}
     if sysctls:

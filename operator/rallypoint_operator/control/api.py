@@ -1,7 +1,7 @@
 """The Kubernetes API as plain JSON, over the kubernetes package's asyncio client."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 import aiohttp
@@ -29,6 +29,7 @@ RESOURCES = {
     "ConfigMap": Resource("v1", "configmaps"),
     "Event": Resource("v1", "events"),
     "Job": Resource("batch/v1", "jobs"),
+    "Lease": Resource("coordination.k8s.io/v1", "leases"),
     "LimitRange": Resource("v1", "limitranges"),
     "NetworkPolicy": Resource("networking.k8s.io/v1", "networkpolicies"),
     "Pod": Resource("v1", "pods"),
@@ -58,6 +59,10 @@ class NotKubernetes(aiohttp.ClientError):
     """A request succeeded, but its answer is no JSON object."""
 
 
+class NotLeading(aiohttp.ClientError):
+    """A write was not sent, since another operator may have taken over."""
+
+
 REQUEST_ERRORS = (ApiError, aiohttp.ClientError, TimeoutError)
 
 
@@ -70,8 +75,10 @@ def _parsed(data: bytes) -> Json | None:
 
 
 class Api:
-    def __init__(self, login: Login, timeout: float = 30) -> None:
-        self._login, self._timeout = login, timeout
+    def __init__(
+        self, login: Login, timeout: float = 30, may_write: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._login, self._timeout, self._may_write = login, timeout, may_write
 
     async def request(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
         """Raises one of REQUEST_ERRORS."""
@@ -110,6 +117,8 @@ class Api:
             header_params={"Accept": "application/json", "Content-Type": content_type},
             auth_settings=["BearerToken"],
         )
+        if method != "GET" and not self._may_write():
+            raise NotLeading("this operator's Lease has run out")
         response = await client.call_api(method, url, headers, body, _request_timeout=self._timeout)
         return response.status, await response.read()
 

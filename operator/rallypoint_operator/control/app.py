@@ -3,15 +3,15 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 
 import aiohttp
-from prometheus_client.core import Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 
 from rallypoint_common.address import Address
 from rallypoint_common.errors import SetupError
-from rallypoint_common.host import listening_socket
+from rallypoint_common.host import first_to_end, listening_socket
 from rallypoint_common.web import serving_http
 from rallypoint_operator import names
 from rallypoint_operator.children.installation import Installation
@@ -19,6 +19,7 @@ from rallypoint_operator.control.api import REQUEST_ERRORS, Api, ApiError
 from rallypoint_operator.control.cluster import MIRRORED_KINDS, Cluster
 from rallypoint_operator.control.injected import InjectionController
 from rallypoint_operator.control.jobs import JobController
+from rallypoint_operator.control.leadership import REQUEST_TIMEOUT, Leadership
 from rallypoint_operator.control.login import operator_login
 from rallypoint_operator.control.metrics import JobMetrics
 from rallypoint_operator.control.watches import Watches
@@ -91,14 +92,24 @@ async def _serve(
         metrics.clear()
 
 
+async def _act_while_leading(leadership: Leadership, act: Callable[[], Awaitable[None]]) -> None:
+    async def take_turns() -> None:
+        while True:
+            await leadership.won.wait()
+            await first_to_end(act(), leadership.lost.wait())
+
+    await first_to_end(take_turns(), leadership.run())
+
+
 async def run_operator(
     installation: Installation,
     namespace: str | None,
     kubeconfig: str | None,
     metrics_address: Address,
     injection: bool,
+    lease: tuple[str, str] | None = None,
 ) -> None:
-    """Runs until SIGTERM or SIGINT."""
+    """Runs until SIGTERM or SIGINT. With a `lease`, by namespace and name, it acts only as its holder."""
     logging.getLogger("kopf").setLevel(logging.WARNING)
     this_task = asyncio.current_task()
     assert this_task is not None
@@ -111,7 +122,9 @@ async def run_operator(
     async with AsyncExitStack() as stack:
         stack.enter_context(suppress(asyncio.CancelledError))
         login = await stack.enter_async_context(operator_login(kubeconfig))
-        api, metrics = Api(login), JobMetrics()
+        leadership = Leadership(Api(login, REQUEST_TIMEOUT), *lease) if lease else None
+        may_write = leadership.may_write if leadership else lambda: True
+        api, metrics = Api(login, may_write=may_write), JobMetrics()
         http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
 
         async def why_unready() -> str | None:
@@ -119,14 +132,23 @@ async def run_operator(
             return _cannot_list(error) if error else None
 
         async def collect() -> Iterable[Metric]:
-            return metrics.collect()
+            meaning = "Whether this operator is the one that acts."
+            return [GaugeMetricFamily("rallypoint_operator_active", meaning, may_write()), *metrics.collect()]
 
         await stack.enter_async_context(
             serving_http(listening_socket(metrics_address), why_unready, collect, {})
         )
         await _await_api(api, namespace)
         logger.info("serving %s", f"namespace {namespace}" if namespace else "all namespaces")
-        while not this_task.cancelling():  # kopf may raise a watch's error in place of the cancellation
-            cluster, watches = Cluster(api, http, installation), Watches(login, take_signals)
-            await _serve(cluster, watches, metrics, namespace, injection)
-            await asyncio.sleep(RETRY_SECONDS)
+
+        async def act() -> None:
+            acting = asyncio.current_task()
+            assert acting is not None
+            while True:
+                cluster, watches = Cluster(api, http, installation), Watches(login, take_signals)
+                await _serve(cluster, watches, metrics, namespace, injection)
+                if acting.cancelling():  # kopf may raise a watch's error in place of the cancellation
+                    return
+                await asyncio.sleep(RETRY_SECONDS)
+
+        await (_act_while_leading(leadership, act) if leadership else act())
