@@ -84,6 +84,21 @@ def test_a_shard_pays_for_each_relay_and_not_for_each_pod(shards, key):
     assert commands < PODS / 2  # without a relay, three for each pod
 
 
+def test_a_relay_can_wake_a_thousand_of_its_own_ranks(shards, key):
+    flag, shard = key(1, 2), shards[1]
+
+    async def play():
+        async with pods(shards) as spaces:
+            sleepers = [Sleeper(space, flag) for space in spaces * 22]
+            await until(lambda: all(one.is_parked for one in sleepers))
+            greetings = calls(shard, "hello")
+            await answer(spaces[0].set, flag, b"")
+            await until(lambda: all(one.is_woken for one in sleepers))
+            return calls(shard, "hello") - greetings
+
+    assert uvloop.run(play()) == 0
+
+
 def test_a_push_wakes_one_of_a_crowd_and_a_withdrawal_removes_one(shards, key):
     queue = key(0, 2)
 

@@ -146,6 +146,13 @@ local function remove_token(list, older, token)
   return 1
 end
 
+-- Valkey 9.1 garbles a message above 16 KiB if its publisher is also its subscriber.
+local MAX_WAKE = 512 * TOKEN_SIZE
+
+local function wake(link, tokens)
+  for at = 1, #tokens, MAX_WAKE do call('PUBLISH', WAKE_CHANNEL .. link, string.sub(tokens, at, at + MAX_WAKE - 1)) end
+end
+
 local function wake_all(space, key)
   local list = space .. 'waiters/' .. key
   local tokens = call('LRANGE', list, '0', '-1')
@@ -161,7 +168,7 @@ local function wake_all(space, key)
   for at = 2, #tokens + 1 do
     local next_link = tokens[at] and string.sub(tokens[at], 1, LINK_ID_SIZE)
     if next_link ~= link then
-      call('PUBLISH', WAKE_CHANNEL .. link, table.concat(tokens, '', first, at - 1))
+      wake(link, table.concat(tokens, '', first, at - 1))
       first, link = at, next_link
     end
   end

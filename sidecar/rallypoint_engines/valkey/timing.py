@@ -17,7 +17,7 @@ def backoff(failures: int, ceiling: float = MAX_BACKOFF) -> float:
     return random.uniform(0, min(ceiling, FIRST_BACKOFF * 2 ** min(failures, 16)))
 
 
-class Watched(Protocol):
+class Pingable(Protocol):
     heard: bool
 
     @property
@@ -28,7 +28,7 @@ class Watched(Protocol):
     def abort(self, reason: str) -> None: ...
 
 
-async def watch(connection: Watched, patience: float) -> None:
+async def watch(connection: Pingable, patience: float) -> None:
     """A frozen shard, or a cut that sends no reset, leaves the connection open and silent."""
     while True:
         asked, connection.heard = connection.awaits_reply, False
