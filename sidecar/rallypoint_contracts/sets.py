@@ -8,7 +8,7 @@ it is beyond the limits here or comes from a 0.1.0 shard, is read as partly unkn
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 
 from rallypoint_contracts import ranges
@@ -17,6 +17,7 @@ from rallypoint_contracts.roster import NodeSet, RankSet, Roster
 MAX_INDEXED_NODES = 1 << 16
 MAX_MAPPED_RANKS = 1 << 18
 _DIGEST_BYTES = 8
+_FEW_NODES = 64
 
 
 def _digest(text: str) -> bytes:
@@ -56,6 +57,12 @@ def is_whole(written: RankSet | NodeSet) -> bool:
     return "bitmap" in written or not written.get("truncated")
 
 
+@lru_cache(maxsize=4)
+def _as_ranges(nodes: frozenset[str], limit: int) -> NodeSet:
+    """The set of all a job's nodes comes up in roster after roster, and several times in each."""
+    return ranges.node_set(nodes, limit)
+
+
 class NodeIndexer:
     """Writes the node sets of one roster."""
 
@@ -63,7 +70,8 @@ class NodeIndexer:
         self._places: dict[str, int] = {}
 
     def node_set(self, nodes: Collection[str], limit: int = ranges.MAX_CHARACTERS) -> NodeSet:
-        written, places = ranges.node_set(nodes, limit), self._places
+        known = _as_ranges(frozenset(nodes), limit) if len(nodes) > _FEW_NODES else None
+        written, places = known.copy() if known else ranges.node_set(nodes, limit), self._places
         if written["truncated"] and len(places) + sum(n not in places for n in nodes) <= MAX_INDEXED_NODES:
             written["bitmap"] = _bitmap([places.setdefault(node, len(places)) for node in nodes])
         return written

@@ -184,7 +184,7 @@ class Census:
 
 
 def _slowest(arrivals: Mapping[str, float]) -> list[roster.Arrival]:
-    latest = heapq.nlargest(MAX_ITEMS, arrivals, key=arrivals.__getitem__)
+    latest = sorted(arrivals, key=arrivals.__getitem__, reverse=True)[:MAX_ITEMS]  # nearly sorted as it is
     return [{"node": node, "at": arrivals[node]} for node in latest]
 
 

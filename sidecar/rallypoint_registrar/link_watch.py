@@ -16,7 +16,7 @@ UNLINKED_SECONDS = 5.0
 SILENT_SECONDS = 15.0
 # While ranks are held up, the pause between two summonses of those that they may be waiting for.
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
-_MOST_ASKED = 32  # a crowd's answers would fill the journal, and single nobody out
+MOST_ASKED = 32  # a crowd's answers would fill the journal, and single nobody out
 
 
 class LinkWatch:
@@ -36,7 +36,7 @@ class LinkWatch:
 
     def while_held_up(self, position: int, awaited: Collection[Sidecar], now: float) -> list[JournalEvent]:
         """A frozen sidecar keeps its link, and its rank would look merely slow."""
-        if not 0 < len(awaited) <= _MOST_ASKED:
+        if not 0 < len(awaited) <= MOST_ASKED:
             self._pause, self._ask_at = _FIRST_PAUSE, math.inf
             return []
         self._ask_at = min(self._ask_at, now + self._pause)

@@ -5,6 +5,7 @@ registrar that replays the log repeats what its predecessor said, and sidecars i
 """
 
 from collections.abc import Iterable
+from itertools import filterfalse, islice
 
 from rallypoint_contracts import bundles, journal, wire
 from rallypoint_contracts.bundles import Bundle
@@ -51,18 +52,20 @@ class Registrar:
     def position(self) -> int:
         return self._liveness.position
 
-    def not_absent(self) -> list[Sidecar]:
-        return [sidecar for sidecar in self._sidecars.values() if not sidecar.absent]
+    def watched(self) -> list[Sidecar]:
+        """Those whose links to look at. A deputy reports the closed links of its pods by itself."""
+        return [one for one in self._sidecars.values() if (one.summoned or not one.post) and not one.absent]
 
-    def awaited(self) -> list[Sidecar]:
+    def awaited(self, most: int | None = None) -> list[Sidecar]:
         """While ranks are held up, the sidecars that neither hold a request nor report a long wait."""
         held = (one.pending or one.attaching or one.gathering for one in self._spaces.groups.values())
         if not (any(held) or any(self._census.waits.values())):
             return []
         blocks = (block for post in self._register.posts.values() for block in post.blocks.values())
         packed = set[Sidecar]().union(*(block.sidecars for block in blocks if not block.init.space))
-        idle = (one for one in self.not_absent() if not (one in packed or self._census.waits.get(one.node)))
-        return [one for one in idle if all(ticket.space for ticket in one.tickets.values())]
+        others = filterfalse(packed.__contains__, self._sidecars.values())
+        idle = (one for one in others if not (one.absent or self._census.waits.get(one.node)))
+        return list(islice((one for one in idle if all(held.space for held in one.tickets.values())), most))
 
     def take_unchecked(self) -> set[Sidecar]:
         """The sidecars whose links a RollCall must vouch for, so that a world can be sealed."""

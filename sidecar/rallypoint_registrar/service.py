@@ -12,7 +12,7 @@ from rallypoint_engines.activity import Activity
 from rallypoint_engines.interface import Engine, JournalTail
 from rallypoint_registrar import snapshots
 from rallypoint_registrar.deputies import Deputies, by_home
-from rallypoint_registrar.link_watch import FRESH_SECONDS, LinkWatch
+from rallypoint_registrar.link_watch import FRESH_SECONDS, MOST_ASKED, LinkWatch
 from rallypoint_registrar.registrar import Registrar
 from rallypoint_registrar.state import Sidecar
 
@@ -126,16 +126,16 @@ class RegistrarService:
         registrar = self._registrar
         while True:
             await asyncio.sleep(max(1, registrar.sidecar_count / _SIDECARS_SWEPT_PER_SECOND))
-            # Deputies report closed links by themselves, so of their pods only the summoned are looked at.
             position = registrar.position
-            watched, summoned = by_home(one for one in registrar.not_absent() if one.summoned or not one.post)
+            watched, summoned = by_home(registrar.watched())
             linked: set[str] = set()
             for home, doubted in (await self._ask_deputies(summoned)).items():
                 watched += summoned[home]
                 linked |= {one.id for one in summoned[home]}.difference(doubted)
             linked |= await self._linked([one for one in watched if not one.post])
             self._record(self._watch.sweep(position, watched, linked, time.monotonic()))
-            self._record(self._watch.while_held_up(registrar.position, registrar.awaited(), time.monotonic()))
+            awaited = registrar.awaited(MOST_ASKED + 1)
+            self._record(self._watch.while_held_up(registrar.position, awaited, time.monotonic()))
 
     async def _ask_deputies(self, summoned: dict[int, list[Sidecar]]) -> dict[int, list[str]]:
         """The prompt answers. The clock of a summons starts again for the pods of any other deputy."""

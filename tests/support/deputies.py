@@ -56,9 +56,10 @@ class PaperJob:
         self.ranks, self.world = ranks, pods * ranks
         self.registrar.apply([(journal.REGISTRAR, [journal.RollCall(0, [], seals=True)])])
 
-    def each_says(self, events_of):
+    def each_says(self, events_of, pods=None):
         """The bundles that it brings."""
-        for pod, sender in enumerate(self.ids):
+        for pod in range(len(self.ids)) if pods is None else pods:
+            sender = self.ids[pod]
             self.deputies[journal.home_in(sender)].journal.append(
                 journal.encode_entry(sender, events_of(pod))
             )
@@ -81,8 +82,10 @@ class PaperJob:
         call = journal.Call(f"worker-{pod}", "", "", 29500, False, GROUP, self.world)
         ranks = enumerate(range(pod * self.ranks, (pod + 1) * self.ranks))
         joiners = [journal.Joiner(local, rank, f"{rank:016x}", 100 + local) for local, rank in ranks]
-        return [journal.Joining(3.0 + pod, call, joiners)]
+        return [journal.Joining(3.0 + pod / 1e4, call, joiners)]
 
     def leave(self, pod):
         numbers = list(range(self.ranks))
-        return [journal.Ended(4.0 + pod, "exited", "", True, numbers), journal.Released(numbers)]
+        first = {"node": f"worker-{pod}", "pid": 100, "rank": pod * self.ranks, "at": 4.0, "how": "exited"}
+        ended = journal.Ended(4.0, "exited", "", True, numbers)
+        return [journal.Parted([first]), ended, journal.Released(numbers)]

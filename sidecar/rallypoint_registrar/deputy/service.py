@@ -22,10 +22,9 @@ from rallypoint_engines.valkey.journals import ENTRIES_PER_READ, LinkJournals
 from rallypoint_registrar.deputy.bundler import Bundler, Haste
 from rallypoint_registrar.deputy.pod_watch import PodWatch
 
-# Waking up costs more than an entry does, and a bundle more than a row. So both wait longer for more pods.
-_PAUSE_PER_POD, _LONGEST_PAUSE = 0.002, 0.25
-_PAUSES_PER_BUNDLE = 8
-_SHORTEST_CHECK_PAUSE = 0.02
+# Waking up costs more than an entry does, and a bundle more than a row. So both wait for more.
+_SHORTEST_PAUSE, _PAUSE_PER_POD, _LONGEST_PAUSE = 0.02, 0.004, 0.25
+_LONGEST_HOLD = 2.0
 _SWEEP_SECONDS = 1.0
 _ENTRIES_KEPT_PER_POD, _ENTRIES_KEPT = 8, 64
 _ORDERS_KEPT = 16
@@ -45,7 +44,7 @@ class Deputy:
         self._bundler, self._watch = Bundler(home, secrets.token_hex(4)), PodWatch()
         self._tail = own.follow(journal.HOME_EVENTS)
         self._woken = asyncio.Event()
-        self._held_since = math.inf
+        self._due_at = math.inf
 
     async def run(self) -> None:
         """Until cancelled. Raises BackendError if its own shard's data is lost."""
@@ -73,39 +72,39 @@ class Deputy:
         for data in entries:
             self._watch.hear(self._bundler.add(data), at)
         if entries:
-            self._held_since = min(self._held_since, time.monotonic())
+            self._due_at = min(self._due_at, time.monotonic() + _LONGEST_HOLD)
 
     async def _forward(self, top: LinkJournals) -> None:
-        bundler, watch, idle = self._bundler, self._watch, False
+        bundler, watch, listening = self._bundler, self._watch, False
         while True:
             read_at = time.monotonic()
-            entries = await self._read(then_wake=idle)
+            entries = await self._read(then_wake=listening)
             self._take(entries, read_at)
             behind = len(entries) == ENTRIES_PER_READ
             unlinked, answers = watch.take_unlinked(), {} if behind else watch.take_answers(read_at)
             if unlinked or answers or behind or self._is_due(quiet=not entries):
                 top.append(journal.EVENTS, encode(bundler.take(unlinked, answers)))
-                self._held_since = math.inf
+                self._due_at = math.inf
                 await self._trim(top)
-            was_idle, idle = idle, not (bundler.waiting or watch.checks)
-            if not behind:
-                await self._sleep(None if was_idle and idle and not entries else self._pause())
+            if listening and not (entries or watch.checks):
+                await self._sleep(self._due_at - time.monotonic() if bundler.waiting else None)
+            elif not behind:
+                await self._sleep(self._pause())
+            # While entries keep coming, it looks for them at its own pace.
+            listening = not (watch.checks or bundler.haste or (entries and bundler.waiting))
 
     def _is_due(self, quiet: bool) -> bool:
         haste = self._bundler.haste
-        if self._watch.checks and time.monotonic() < self._held_since + _LONGEST_PAUSE * _PAUSES_PER_BUNDLE:
-            return False  # the answer takes it along
         return (
             haste is Haste.NOW
             or (haste is Haste.WHEN_QUIET and (quiet or self._watch.all_have_joined))
-            or time.monotonic() >= self._held_since + self._pause() * _PAUSES_PER_BUNDLE
+            or time.monotonic() >= self._due_at
         )
 
     def _pause(self) -> float:
-        pause = min(_PAUSE_PER_POD * (1 + len(self._watch.heard)), _LONGEST_PAUSE)
         if checks := self._watch.checks:
-            return max(_SHORTEST_CHECK_PAUSE, (time.monotonic() - checks[-1].began) / 2)
-        return pause
+            return min(max(_SHORTEST_PAUSE, (time.monotonic() - checks[-1].began) / 2), _LONGEST_PAUSE)
+        return min(_SHORTEST_PAUSE + _PAUSE_PER_POD * len(self._watch.heard), _LONGEST_PAUSE)
 
     async def _sleep(self, seconds: float | None) -> None:
         with suppress(TimeoutError):
