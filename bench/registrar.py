@@ -108,9 +108,8 @@ async def measure(shards, count, options):
     idle, rest = spent.pop("idle"), spent.pop("idle, no pods")
     work = {name: one.less_idle(rest if "hello" in name else idle).parts_of(0) for name, one in spent.items()}
     for name, parts in work.items():
-        print(
-            f"  {name:15} {1000 * sum(parts.values()):5.0f} ms, of which Valkey {1000 * parts['valkey']:.0f}"
-        )
+        valkey = parts["valkey-server"]
+        print(f"  {name:15} {1000 * sum(parts.values()):5.0f} ms, of which Valkey {1000 * valkey:.0f}")
     print(
         f"  idle: {1000 * idle.busiest_server / idle.wall:.1f} ms a second; "
         f"last join to last grant: {wait:.2f} s"

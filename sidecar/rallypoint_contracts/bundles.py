@@ -3,12 +3,16 @@
 A relayed gateway writes to the deputy of its home shard, which forwards many entries as one Bundle. A bundle
 means what its `rows` would mean as entries of one event each, section by section. A section's other fields
 sum its rows up, so that the registrar seldom has to read those.
+
+A bundle is MessagePack, in which the registrar passes over a `packed` field without looking at it. The other
+messages are JSON.
 """
 
+import zlib
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from msgspec import DecodeError, Raw, Struct
+from msgspec import DecodeError, Struct, msgpack
 from msgspec.json import Decoder, encode
 
 from rallypoint_contracts import journal, wire
@@ -27,14 +31,14 @@ def orders_journal(home: int) -> str:
 
 
 class Verbatim(Struct, tag="verbatim"):
-    """Entries that the deputy does not take apart: their numbers, and their bytes as Latin-1."""
+    """Entries that the deputy does not take apart, with their numbers."""
 
-    entries: list[tuple[int, str]]
+    entries: list[tuple[int, bytes]]
 
 
 class Rows(Struct, tag="rows"):
     senders: list[str]
-    rows: Raw  # a Row for each sender
+    rows: bytes  # packed: a Row for each sender
 
 
 class Started(Rows, tag="started"):
@@ -58,8 +62,8 @@ class Joined(Rows, tag="joined"):
     ranks: Runs
     first_at: float
     last_at: float
-    pods: Raw  # a PodRow for each sender
-    tickets: Raw  # a list for each sender
+    pods: bytes  # packed: a PodRow for each sender
+    tickets: bytes  # JSON: a list for each sender
 
 
 class SpaceUsed(Rows, tag="used"):
@@ -130,18 +134,30 @@ class Checkpoint(Struct):
     sidecars: list[str]
 
 
-_read_bundle, _read_checkpoint = Decoder(Bundle).decode, Decoder(Checkpoint).decode
-read_rows, read_pods = Decoder(list[Row]).decode, Decoder(list[PodRow]).decode
+_read_bundle, _read_checkpoint = msgpack.Decoder(Bundle).decode, Decoder(Checkpoint).decode
+_read_rows, _read_pods = Decoder(list[Row]).decode, Decoder(list[PodRow]).decode
 
 
-def packed(items: object) -> Raw:
-    return Raw(encode(items))
+def packed(items: object) -> bytes:
+    return zlib.compress(encode(items), level=1)
+
+
+def read_rows(data: bytes) -> list[Row]:
+    return _read_rows(zlib.decompress(data))
+
+
+def read_pods(data: bytes) -> list[PodRow]:
+    return _read_pods(zlib.decompress(data))
+
+
+def encode_bundle(bundle: Bundle) -> bytes:
+    return msgpack.encode(bundle)
 
 
 def read_bundle(data: bytes) -> Bundle | None:
     """None for any other entry."""
     try:
-        return _read_bundle(data) if data.startswith(b"{") else None
+        return None if data.startswith(b"[") else _read_bundle(data)
     except (DecodeError, UnicodeError, RecursionError):
         return None
 
@@ -166,11 +182,11 @@ def entries_of(section: Section, start: int, skipped: OnUnreadable) -> Iterator[
     """What a section means, without the entries numbered below `start`."""
     if isinstance(section, Verbatim):
         texts = (text for number, text in section.entries if number >= start)
-        yield from (journal.read_entry(text.encode("latin-1", "replace"), skipped) for text in texts)
+        yield from (journal.read_entry(text, skipped) for text in texts)
         return
     try:
         rows = read_rows(section.rows)
-    except DecodeError as error:
+    except (DecodeError, zlib.error) as error:
         skipped(wire.Unreadable(f"a deputy's rows are unreadable: {error}"))
         return
     for sender, (number, event) in zip(section.senders, rows, strict=False):

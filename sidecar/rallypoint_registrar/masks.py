@@ -27,7 +27,9 @@ def of_ranks(ranks: Collection[int]) -> int:
 
 
 def runs_in(mask: int) -> Runs:
-    return [ones.span() for ones in _ONES.finditer(f"{mask:b}"[::-1])]
+    lowest = max((mask & -mask).bit_length() - 1, 0)
+    spans = (ones.span() for ones in _ONES.finditer(f"{mask >> lowest:b}"[::-1]))
+    return [(lowest + start, lowest + stop) for start, stop in spans]
 
 
 def as_rank_set(mask: int) -> RankSet:

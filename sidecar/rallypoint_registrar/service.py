@@ -24,7 +24,7 @@ _SIDECARS_SWEPT_PER_SECOND = 2000
 _PROMPT_SECONDS = 2.0  # a deputy that takes longer to answer a sweep may have been away
 _MOST_ROUNDS = 3  # of one check, while some deputy's answer comes long after the others'
 # A snapshot costs about what an init does, so the journal may first grow by what several of them write.
-_BYTES_KEPT, _BYTES_KEPT_PER_RANK, _SNAPSHOTS_KEPT = 256 << 10, 512, 2
+_BYTES_KEPT, _BYTES_KEPT_PER_RANK, _SNAPSHOTS_KEPT = 256 << 10, 256, 2
 
 
 class RegistrarService:
@@ -123,9 +123,9 @@ class RegistrarService:
         self._record([journal.Vouched(since, position, doubted)])
 
     async def _sweep(self) -> None:
-        registrar = self._registrar
+        registrar, swept = self._registrar, 0
         while True:
-            await asyncio.sleep(max(1, registrar.sidecar_count / _SIDECARS_SWEPT_PER_SECOND))
+            await asyncio.sleep(max(1, swept / _SIDECARS_SWEPT_PER_SECOND))
             position = registrar.position
             watched, summoned = by_home(registrar.watched())
             linked: set[str] = set()
@@ -133,6 +133,7 @@ class RegistrarService:
                 watched += summoned[home]
                 linked |= {one.id for one in summoned[home]}.difference(doubted)
             linked |= await self._linked([one for one in watched if not one.post])
+            swept = len(watched)
             self._record(self._watch.sweep(position, watched, linked, time.monotonic()))
             awaited = registrar.awaited(MOST_ASKED + 1)
             self._record(self._watch.while_held_up(registrar.position, awaited, time.monotonic()))

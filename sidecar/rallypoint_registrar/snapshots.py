@@ -8,11 +8,13 @@ flat table.
 """
 
 import json
+from base64 import b64decode, b64encode
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from inspect import signature
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import astuple
@@ -31,8 +33,10 @@ _RECORDS: dict[str, Any] = {
     )
 }
 _FIELDS = {name: kind.__match_args__ for name, kind in _RECORDS.items()}
+_GETTERS = {kind: attrgetter(*kind.__match_args__) for kind in _RECORDS.values()}
 _VALUES: dict[str, Any] = {kind.__name__: kind for kind in (Attach, Call, ReportedWait, state.GroupKey)}
 _TAGS: dict[type, str] = {list: "l", tuple: "t", set: "s", dict: "d", defaultdict: "d", OrderedDict: "o"}
+_EMPTY = {tag: (tag,) for tag in _TAGS.values()}
 _SCALARS = frozenset({str, float, bool, type(None)})
 _LONGEST_DECIMAL = 1 << 64
 
@@ -51,6 +55,9 @@ class _Writer:
         self.records: list[Any] = []
         self._references: dict[object, list[Any]] = {}
 
+    def write_each(self, values: Iterable[Any]) -> list[Any]:
+        return [one if type(one) in _SCALARS else self.write(one) for one in values]
+
     def write(self, value: Any) -> Any:
         kind = type(value)
         if kind in _SCALARS:
@@ -59,9 +66,9 @@ class _Writer:
             return value if value < _LONGEST_DECIMAL else ["x", f"{value:x}"]
         if tag := _TAGS.get(kind):
             items = chain.from_iterable(value.items()) if tag in "do" else value
-            return [tag, *map(self.write, items)]
+            return [tag, *self.write_each(items)] if value else _EMPTY[tag]
         if kind is bytes:
-            return ["b", value.decode("latin-1")]
+            return ["b", b64encode(value).decode()]
         if kind.__name__ in _VALUES:
             return [kind.__name__, *(value if isinstance(value, tuple) else astuple(value))]
         if value not in self._references:
@@ -81,11 +88,10 @@ def write(parts: Mapping[str, object]) -> bytes:
         for name, part in parts.items()
     }
     records = [  # the list grows meanwhile
-        [type(one).__name__, *(writer.write(getattr(one, name)) for name in _FIELDS[type(one).__name__])]
-        for one in writer.records
+        [type(one).__name__, *writer.write_each(_GETTERS[type(one)](one))] for one in writer.records
     ]
     whole = {"version": wire.VERSION, "fields": _FIELDS, "parts": written, "records": records}
-    return b"%b%b]" % (_OPENING, json.dumps(whole, separators=(",", ":")).encode())
+    return b"%b%b]" % (_OPENING, json.dumps(whole, separators=(",", ":"), check_circular=False).encode())
 
 
 def read(entry: bytes, parts: Mapping[str, object]) -> None:
@@ -119,7 +125,7 @@ def _reader(records: list[Any]) -> Callable[[Any], Any]:
     by_tag: dict[str, Callable[[list[Any]], Any]] = {
         "@": lambda items: records[items[0]],
         "x": lambda items: int(items[0], 16),
-        "b": lambda items: items[0].encode("latin-1"),
+        "b": lambda items: b64decode(items[0]),
         "l": lambda items: list(map(value_of, items)),
         "t": lambda items: tuple(map(value_of, items)),
         "s": lambda items: set(map(value_of, items)),

@@ -144,21 +144,24 @@ class Seats:
 
     held: dict[int | Block, Ticket | Block] = field(default_factory=dict)  # a block is its own key
     packed: int = 0  # the mask of the ranks that blocks hold here
-    count: int = 0
+    singles: set[int] = field(default_factory=set)  # the other ranks
+    packed_count: int = 0
 
     def __len__(self) -> int:
-        return self.count
+        return len(self.singles) + self.packed_count
 
     def __contains__(self, rank: int) -> bool:
-        return rank in self.held or self._is_packed(rank)
+        return rank in self.singles or (self.packed_count > 0 and self._is_packed(rank))
 
     def __setitem__(self, rank: int, ticket: Ticket) -> None:
-        self.count += self.get(rank) is None
+        if self.packed and self._is_packed(rank):
+            self.tickets()
         self.held[rank] = ticket
+        self.singles.add(rank)
 
     def __delitem__(self, rank: int) -> None:
         del self.held[rank]
-        self.count -= 1
+        self.singles.remove(rank)
 
     def get(self, rank: int) -> Ticket | None:
         held = self.tickets() if self.packed and self._is_packed(rank) else self.held
@@ -173,7 +176,7 @@ class Seats:
         return self.tickets().values()
 
     def copy(self) -> Seats:
-        return Seats(dict(self.held), self.packed, self.count)
+        return Seats(dict(self.held), self.packed, set(self.singles), self.packed_count)
 
     def blocks(self) -> list[Block]:
         return [one for one in self.held.values() if isinstance(one, Block)] if self.packed else []
@@ -194,22 +197,25 @@ class Seats:
                 yield one.node, one.at, one.rank, 1
 
     def overlaps(self, ranks: int) -> bool:
-        return bool(ranks & (self.packed | masks.of_ranks([one.rank for one in self.loose()])))
+        if len(self.singles) < ranks.bit_count():
+            return bool(ranks & (self.packed | masks.of_ranks(self.singles)))
+        return bool(ranks & self.packed) or not self.singles.isdisjoint(masks.ranks_in(ranks))
 
     def add_block(self, block: Block) -> None:
         self.held[block] = block
         self.packed |= block.ranks
-        self.count += block.ranks.bit_count()
+        self.packed_count += block.ranks.bit_count()
 
     def leave(self, block: Block, ranks: int) -> None:
-        self.count -= (self.packed & ranks).bit_count()
+        self.packed_count -= (self.packed & ranks).bit_count()
         self.packed &= ~ranks
         if not self.packed & block.ranks:
             self.held.pop(block, None)
 
     def expand(self, tickets: dict[Block, dict[int, Ticket]]) -> None:
         here, earlier = set(masks.ranks_in(self.packed)), self.held
-        self.held, self.packed = {}, 0
+        self.held, self.packed, self.packed_count = {}, 0, 0
+        self.singles |= here
         for key, one in earlier.items():
             if isinstance(one, Block):
                 self.held.update((rank, ticket) for rank, ticket in tickets[one].items() if rank in here)

@@ -43,7 +43,7 @@ class Summaries:
             case bundles.SpaceUsed():
                 self._spaces.used(section.space, section.senders)
             case bundles.Farewells():
-                self._census.endings.add_unread(bytes(section.rows))
+                self._census.endings.add_unread(section.rows)
             case _:
                 return False
         self._count_rows(section)
@@ -83,7 +83,7 @@ class Summaries:
                 call.function, call.port, call.world, joined.first_at
             )
         sidecars = list(map(self._register.sidecars.__getitem__, joined.senders))
-        unread = bytes(joined.rows), bytes(joined.pods), bytes(joined.tickets)
+        unread = joined.rows, joined.pods, joined.tickets
         block = Block(joined.block, post, group, pending, self._count_rows(joined), sidecars, ranks, *unread)
         post.blocks[block.name], pending.timeout_message = block, None
         pending.seats.add_block(block)

@@ -2,7 +2,6 @@
 
 import itertools
 import signal
-import time
 
 import pytest
 
@@ -78,21 +77,19 @@ def test_restarts_of_either_shard_are_a_pause_and_no_event_counts_twice(pods):
 
 
 def test_a_frozen_deputy_is_not_taken_for_dead_pods_and_a_restarted_one_still_finds_them(pods):
-    near, doomed, far = pods.start(*named(0, 1, 1))
-    ranks = [pod.rank().join(rank, 3) for rank, pod in ((0, near), (1, doomed))]
+    near, far, doomed = pods.start(*named(0, 1, 1))
+    for rank, pod in (1, far), (2, doomed):
+        pod.rank().join(rank, 3)
     pods.await_joined(2)
     pods.shards[1].process.send_signal(signal.SIGSTOP)
     doomed.kill()
-    time.sleep(UNLINKED_SECONDS + 2)  # the point is that nothing happens
-    roster = pods.roster()
-    assert (roster["sidecars"]["nodes"]["count"], roster["joins"][0]["joined"]) == (3, 2)
+    rival = near.rank().join(1, 3)  # so `far` is summoned, and cannot hear it
+    assert rival.reply(timeout=UNLINKED_SECONDS + 4) is None
+    assert pods.roster()["sidecars"]["nodes"]["count"] == 3
 
     restart(pods.shards[1])
-    ranks.append(far.rank().join(2, 3))
-    wait_until(lambda: pods.pending()["missing"]["ranges"] == "1", "the dead rank to count as missing")
-    assert pods.roster()["silent_sidecars"]["count"] == 1
-    ranks[1] = pods.start("successor")[0].rank().join(1, 3)
-    space_of(ranks)
+    assert "duplicate rank 1" in rival.reply()["error"]
+    wait_until(lambda: pods.pending()["missing"]["ranges"] == "0,2", "the dead rank to count as missing")
 
 
 def test_a_deputy_that_is_away_holds_up_only_the_worlds_of_its_own_pods(pods):
@@ -120,7 +117,7 @@ def test_the_loss_of_either_journal_fails_held_joins_with_the_cause(pods, emptie
         assert f"{pods.shards[emptied].address} has lost the data" in rank.reply()["error"]
 
 
-def journal_sizes(shards):
+def journals_on(shards):
     return {
         (index, key.removeprefix(JOURNALS).partition(b"/")[0].decode()): ask(shard, "LRANGE", key, 0, -1)
         for index, shard in enumerate(shards)
@@ -128,27 +125,32 @@ def journal_sizes(shards):
     }
 
 
-def test_journals_stay_short_over_many_inits_and_restarted_shards_go_on_from_what_is_left(pods):
+@pytest.mark.parametrize(
+    ("inits", "each", "padding"), [(42, 2, 12_000), pytest.param(200, 48, 0, marks=pytest.mark.full)]
+)
+def test_journals_stay_short_over_many_inits_and_restarted_shards_go_on(pods, inits, each, padding):
+    """The padding stands for the ranks of a larger job."""
     first, far = named(0, 1)
     started, spaces, longest = [*pods.start(first, direct=True), *pods.start(far)], [], {}
     standing = join_all(started, port=2)
     space_of(standing)
 
     def init():
-        ranks = join_all(started, each=48)
+        ranks = join_all(started, each=each)
         spaces.append(space_of(ranks))
         for rank in ranks:
             rank.die()
 
-    for _ in range(90):
+    for _ in range(inits):
+        ask(pods.shards[0], "RPUSH", JOURNALS + b"events", b'["nobody",["used","%b"]]' % (b"x" * padding))
         init()
-        for name, entries in journal_sizes(pods.shards).items():
+        for name, entries in journals_on(pods.shards).items():
             size = sum(map(len, entries)) if name == (0, "events") else len(entries)
             longest[name] = max(longest.get(name, 0), size)
     assert ask(pods.shards[0], "LINDEX", JOURNALS + b"events", 0).startswith(b'["snapshot"')
-    assert longest.pop((0, "events")) < 450_000
-    assert longest.keys() == {(0, "verdicts"), (0, "orders"), (1, "verdicts"), (1, "home-events")}
-    assert max(longest.values()) < 85, longest
+    bounds = {"events": 400_000, "verdicts": 38, "orders": 30, "home-events": 85}
+    assert {name for _, name in longest} == bounds.keys()
+    assert all(size < bounds[name] for (_, name), size in longest.items()), longest
 
     for shard in pods.shards:
         restart(shard)

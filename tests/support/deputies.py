@@ -1,17 +1,21 @@
 """Deputies and a registrar with no I/O between them, and the entries that gateways would write."""
 
+import hashlib
 import itertools
 import json
 from collections import defaultdict
 
 import pytest
-from msgspec.json import encode
 
 from rallypoint_contracts import bundles, journal
 from rallypoint_registrar.deputy.bundler import Bundler
 from rallypoint_registrar.registrar import Registrar
 
 GROUP = "init_process_group"
+
+
+def _family(rank):
+    return hashlib.blake2b(b"%d" % rank, digest_size=8).hexdigest()  # as random as a hook's
 
 
 def told_by(registrar, entries):
@@ -41,7 +45,7 @@ class PaperDeputy:
         for data in self.journal[self._bundler.next :][:entries]:
             self._bundler.add(data)
         self.forwarded = max(self.forwarded, self._bundler.next)
-        return encode(self._bundler.take([], {}))
+        return bundles.encode_bundle(self._bundler.take([], {}))
 
 
 class PaperJob:
@@ -81,7 +85,7 @@ class PaperJob:
     def join(self, pod):
         call = journal.Call(f"worker-{pod}", "", "", 29500, False, GROUP, self.world)
         ranks = enumerate(range(pod * self.ranks, (pod + 1) * self.ranks))
-        joiners = [journal.Joiner(local, rank, f"{rank:016x}", 100 + local) for local, rank in ranks]
+        joiners = [journal.Joiner(local, rank, _family(rank), 100 + local) for local, rank in ranks]
         return [journal.Joining(3.0 + pod / 1e4, call, joiners)]
 
     def leave(self, pod):

@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 from rallypoint_contracts import bundles, journal, wire
 from rallypoint_registrar import state, summaries
+from rallypoint_registrar.deputy.bundler import Bundler
+from rallypoint_registrar.deputy.pod_watch import ANSWER_SECONDS, PodWatch
 from rallypoint_registrar.registrar import Registrar
 from support.deputies import GROUP, PaperDeputy, PaperJob, told_by
 
@@ -373,6 +375,38 @@ def test_a_history_goes_through_deputies_as_it_does_directly(seeds):
             assert json.loads(through_deputies) == json.loads(directly), seed
 
 
+@pytest.mark.parametrize("detail", ["text", "\ud800"])
+def test_a_deputy_keeps_back_only_the_answers_to_its_own_summonses(detail):
+    bundler, sender = Bundler(0, "deputy"), journal.relayed_id("pod", 0)
+    bundler.keep_answers_of([sender])
+    bundler.add(journal.encode_entry(sender, [journal.Fact(0.0, "node", "kind", detail), journal.Present()]))
+    bundler.take([], {})
+    bundler.add(journal.encode_entry(sender, [journal.Present()]))
+    [section] = bundler.take([], {}).sections
+    assert list(bundles.entries_of(section, 0, pytest.fail)) == [(sender, [journal.Present()])]
+
+
+def test_before_a_seal_a_deputy_doubts_the_unlinked_and_the_quiet_that_do_not_answer():
+    watch, seated = PodWatch(), ["fresh", "unlinked", "answers", "frozen"]
+    for name, at in zip([*seated, "no member"], (99, 99, 90, 90, 90), strict=True):
+        watch.hear((name, []), at)
+    linked = {"fresh", "answers", "frozen", "no member"}
+    assert watch.begin(bundles.Check("check", seated, seals=True), linked, 100) == {"answers", "frozen"}
+    watch.hear(("answers", [journal.Present()]), 101)
+    assert watch.take_answers(101) == {}
+    assert watch.take_answers(100 + ANSWER_SECONDS) == {"check": ["unlinked", "frozen"]}
+
+
+def test_a_closed_link_is_reported_once_until_its_pod_speaks_again():
+    watch, reports = PodWatch(), []
+    for speaks in True, False, True:
+        if speaks:
+            watch.hear(("pod", []), 0)
+        watch.sweep(list(watch.heard), linked=())
+        reports.append(watch.take_unlinked())
+    assert reports == [["pod"], [], ["pod"]]
+
+
 def lines_run(work):
     lines, tracer = 0, sys.gettrace()
 
@@ -406,6 +440,7 @@ def lines_for_an_init(pods, homes, ranks):
 
 def test_the_registrars_work_for_an_init_goes_by_deputies():
     """Only the pod of rank 0 is handled rank by rank."""
-    base, host_alone = lines_for_an_init(64, 4, 8), lines_for_an_init(8, 4, 64) - lines_for_an_init(8, 4, 8)
+    base, host_alone = lines_for_an_init(64, 4, 8), lines_for_an_init(16, 4, 64) - lines_for_an_init(16, 4, 8)
     assert lines_for_an_init(64, 4, 64) == base + host_alone
     assert lines_for_an_init(1024, 4, 8) == base
+    assert lines_for_an_init(1024, 256, 8) < 4 * lines_for_an_init(256, 64, 8)

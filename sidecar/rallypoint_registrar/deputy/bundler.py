@@ -57,8 +57,10 @@ class Bundler:
         else:
             entry = journal.read_entry(data, nothing)  # the registrar reports what is unreadable
             self._last_place[entry[0]] = len(self._drafts) - 1
-            self._put(bundles.Verbatim, (), entry[0], data.decode("latin-1"), Haste.NOW)
+            self._put(bundles.Verbatim, (), entry[0], data, Haste.NOW)
             self._start_from[None] = len(self._drafts)
+            if answers := min(entry[1].count(journal.Present()), self._answers_due[entry[0]]):
+                self._answers_due[entry[0]] -= answers
         self.next += 1
         self.waiting += 1
         return entry
@@ -100,7 +102,8 @@ class Bundler:
                 self._unended.pop(sender, None)
                 self._put(bundles.Rows, (), sender, event, Haste.WHEN_QUIET)
             case _:
-                self._put(bundles.Rows, (), sender, event, Haste.NOW)
+                haste = Haste.WHEN_QUIET if isinstance(event, journal.Waiting) else Haste.NOW
+                self._put(bundles.Rows, (), sender, event, haste)
 
     def _add_departure(self, sender: str, event: journal.Released | journal.Ended) -> None:
         ended = isinstance(event, journal.Ended)
@@ -161,4 +164,8 @@ def _separable(events: list[JournalEvent]) -> Sequence[JournalEvent]:
 def _is_ordinary(join: journal.Joining) -> bool:
     """Rank 0 is the host, which has rules of its own."""
     ranks = [joiner.rank for joiner in join.joiners]
-    return bool(ranks) and 0 < min(ranks) <= max(ranks) < join.call.world <= MAX_WORLD
+    return (
+        bool(ranks)
+        and 0 <= join.call.port < 1 << 16
+        and 0 < min(ranks) <= max(ranks) < join.call.world <= MAX_WORLD
+    )

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from msgspec.json import encode
+
 from rallypoint_contracts import bundles, journal
 from rallypoint_contracts.bundles import packed
 from rallypoint_contracts.ranges import runs_of
@@ -60,7 +62,7 @@ class Draft:
         ]
         tickets = [[joiner.ticket for joiner in join.joiners] for join in joins]
         summary = self.block, joins[0].call, list(runs_of(ranks)), joins[0].at, joins[-1].at
-        return bundles.Joined(plain.senders, plain.rows, *summary, packed(pods), packed(tickets))
+        return bundles.Joined(plain.senders, plain.rows, *summary, packed(pods), encode(tickets))
 
     def _departed(self) -> tuple[str, bundles.Runs]:
         return self.seats[0][0].block, list(runs_of(seat.rank for row in self.seats for seat in row))

@@ -70,7 +70,9 @@ class Deputy:
 
     def _take(self, entries: Sequence[bytes], at: float) -> None:
         for data in entries:
-            self._watch.hear(self._bundler.add(data), at)
+            sender, events = self._bundler.add(data)
+            if sender.isascii() and journal.home_in(sender) == self._home:
+                self._watch.hear((sender, events), at)
         if entries:
             self._due_at = min(self._due_at, time.monotonic() + _LONGEST_HOLD)
 
@@ -83,7 +85,7 @@ class Deputy:
             behind = len(entries) == ENTRIES_PER_READ
             unlinked, answers = watch.take_unlinked(), {} if behind else watch.take_answers(read_at)
             if unlinked or answers or behind or self._is_due(quiet=not entries):
-                top.append(journal.EVENTS, encode(bundler.take(unlinked, answers)))
+                top.append(journal.EVENTS, bundles.encode_bundle(bundler.take(unlinked, answers)))
                 self._due_at = math.inf
                 await self._trim(top)
             if listening and not (entries or watch.checks):
@@ -91,7 +93,7 @@ class Deputy:
             elif not behind:
                 await self._sleep(self._pause())
             # While entries keep coming, it looks for them at its own pace.
-            listening = not (watch.checks or bundler.haste or (entries and bundler.waiting))
+            listening = not (watch.checks or bundler.haste or entries)
 
     def _is_due(self, quiet: bool) -> bool:
         haste = self._bundler.haste
