@@ -112,7 +112,8 @@ class Monitor:
         engine = ShardedEngine([self._settings.local_address], links, self._registrar_activity, shard_count)
         try:
             self._registrar = RegistrarService(engine, generation, self._registrar_activity)
-            judging = self.tree_top.run(engine.channels[0], engine, generation, self._registrar.roster)
+            own, password = self._settings.local_address, self._settings.password
+            judging = self.tree_top.run_on_shard(own, password, engine, generation, self._registrar.roster)
             await first_to_end(engine.run(), self._registrar.run(), judging)
         except BackendError as error:
             log.warning("the registrar of attempt %d stops: %s", generation, error)

@@ -53,12 +53,38 @@ class TreeTop:
         }
         self.documents[LEDGER_PATH] = self._ledger
 
-    async def run(
-        self, channels: Channels, engine: Engine, generation: int, roster: Callable[[], Roster]
+    async def run_on_shard(
+        self,
+        own: Address,
+        password: str | None,
+        engine: Engine,
+        generation: int,
+        roster: Callable[[], Roster],
     ) -> None:
+        """Not on the registrar's link, which a large message would hold up.
+
+        And not on one connection: Valkey 9.1 garbles a message of over 16 KiB to its own publisher.
+        """
+        below, above = DirectChannels(own, password), DirectChannels(own, password)
+
+        async def once_connected() -> None:
+            await above.first_connected.wait()
+            await self.run(above, engine, generation, roster, below)
+
+        await first_to_end(below.run(), above.run(), once_connected())
+
+    async def run(
+        self,
+        channels: Channels,
+        engine: Engine,
+        generation: int,
+        roster: Callable[[], Roster],
+        collectors: Channels | None = None,
+    ) -> None:
+        below = collectors or channels
         with (
-            collecting(TOPICS, generation, 0, channels, channels),
             logging_evidence(channels, roster),
+            collecting(TOPICS, generation, 0, below, below),
             closing(TreeRoot(generation, channels)) as root,
         ):
             judges = self.judges = Judges(root, engine, generation, roster)

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 import pytest
 
 from rallypoint_common.address import Address
+from rallypoint_contracts.motion import MOTION, Motion, WorldMotion
 from rallypoint_contracts.signals import Topic, channels_of
 from rallypoint_engines.activity import Activity
 from rallypoint_engines.channels import MemoryChannels
@@ -16,6 +17,7 @@ from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_signals.collector import Collector
 from rallypoint_signals.pod import PodSignals
 from rallypoint_signals.root import TreeRoot
+from support.processes import http_get
 from support.valkey import ask
 
 SUM = Topic("sum", int, str, sum, period=0.2)
@@ -148,6 +150,24 @@ def test_a_link_that_comes_up_is_no_mishap(caplog):
 
     asyncio.run(scene())
     assert not caplog.records
+
+
+def test_a_large_state_reaches_the_judge_in_shard_0_and_spares_the_registrars_link(services):
+    [shard] = services.shards(1)
+    every_other = ",".join(map(str, range(0, 20_000, 2)))
+
+    async def scene():
+        engine = ShardedEngine([Address(shard.host, shard.port)], LinkSettings(0, None, 300), Activity())
+        with closing(PodSignals("a", 0, engine.channels)) as signals:
+            signals.open(MOTION, lambda: Motion({"world": WorldMotion(20_000, every_other, 0)}), print)
+            await until(lambda: '"watched": 10000' in http_get(shard.metrics_port, "/progress")[1] or broke())
+        await engine.close()
+
+    def broke():
+        return "cannot reach" in shard.log()
+
+    asyncio.run(scene())
+    assert not broke()
 
 
 def test_signals_leave_no_key_and_no_count_of_connections(services):
