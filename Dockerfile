@@ -18,6 +18,8 @@ RUN /opt/rallypoint/bin/pip install --no-cache-dir --no-deps --no-build-isolatio
       --ignore-installed --root /package /source
 
 FROM dependencies
+# Python's own images come without bytecode, and a read-only pod would compile its imports at every start.
+RUN python -m compileall -q -x '/(tests?|idlelib|site-packages)/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')"
 COPY --from=package /package /
 ENV PATH=/opt/rallypoint/bin:$PATH
 USER 65532:65532
