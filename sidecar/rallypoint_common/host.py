@@ -3,33 +3,17 @@
 import asyncio
 import resource
 import signal
-import socket
 from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
 import uvloop
 
-from rallypoint_common.address import Address
-from rallypoint_common.errors import SetupError
+from rallypoint_common.listeners import EVERY_ADDRESS as EVERY_ADDRESS
+from rallypoint_common.listeners import listening_socket as listening_socket
 
-EVERY_ADDRESS = "::"
 T = TypeVar("T")
 PASSWORD_VARIABLE = "RALLYPOINT_PASSWORD"
 _MAX_DESCRIPTORS = 200_000
-
-
-def listening_socket(address: Address) -> socket.socket:
-    try:
-        if address.host == EVERY_ADDRESS:
-            both = socket.has_dualstack_ipv6()
-            family = socket.AF_INET6 if both else socket.AF_INET
-            return socket.create_server(("", address.port), family=family, dualstack_ipv6=both)
-        return socket.create_server(
-            address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        )
-    except OSError as error:
-        reason = str(error.strerror).partition(" (while")[0]
-        raise SetupError(f"cannot listen on {address}: {reason}") from None
 
 
 def raise_descriptor_limit() -> int:

@@ -24,6 +24,7 @@ from rallypoint_sidecar.detour import RelaysUnusable, await_relay
 from rallypoint_sidecar.following import Succession
 from rallypoint_sidecar.gateway.service import Gateway, open_gateway
 from rallypoint_sidecar.gateway.witness import witnessing
+from rallypoint_sidecar.head_start import HeadStart
 from rallypoint_sidecar.tcpstore.server import DEFAULT_SPACE, StoreServer
 from rallypoint_sidecar.watching.service import open_watching
 from rallypoint_signals.pod import PodSignals
@@ -60,15 +61,16 @@ class SidecarSettings:
 async def run_sidecar(
     settings: SidecarSettings,
     companion: Companion | None = None,
+    opened: HeadStart | None = None,
 ) -> int | None:
     """Serve until cancelled or, with `follow_attempts`, until it can return the next generation.
 
     A `companion` runs beside the sidecar, which ends with it.
     """
     raise_descriptor_limit()
-    with listening_socket(settings.listen) as listener:
+    with opened.store if opened else listening_socket(settings.listen) as listener:
         try:
-            return await _serve(settings, listener, companion)
+            return await _serve(settings, listener, companion, opened.gateway if opened else None)
         except RelaysUnusable as problem:
             log.warning("%s. The shards themselves can be reached, so this sidecar links to each", problem)
             return await _serve(replace(settings, relays=()), listener, companion)
@@ -84,7 +86,10 @@ async def _listen_once_relayed(
 
 
 async def _serve(
-    settings: SidecarSettings, listener: socket.socket, companion: Companion | None
+    settings: SidecarSettings,
+    listener: socket.socket,
+    companion: Companion | None,
+    for_hooks: socket.socket | None = None,
 ) -> int | None:
     http_listener = listening_socket(settings.metrics) if settings.metrics else None
     activity = Activity()
@@ -111,6 +116,7 @@ async def _serve(
                     settings.node,
                     settings.links.outage_timeout,
                     settings.home if settings.relayed else None,
+                    opened=for_hooks,
                 )
             )
             signals = PodSignals(gateway.node, settings.links.generation, channels, settings.home)

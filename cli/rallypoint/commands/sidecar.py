@@ -1,14 +1,17 @@
+import gc
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from rallypoint import options
 from rallypoint_common.address import Address
-from rallypoint_common.host import PASSWORD_VARIABLE, run_until_signalled
-from rallypoint_engines.valkey.link import LinkSettings
-from rallypoint_sidecar.app import SidecarSettings, run_sidecar
+from rallypoint_sidecar.head_start import head_start
+
+if TYPE_CHECKING:
+    from rallypoint_sidecar.app import SidecarSettings
 
 
 @click.command("sidecar")
@@ -83,6 +86,14 @@ def command(
     """
     if relays and len(relays) != len(shards or ()):
         raise click.UsageError("--relays must name one relay for each of --shards")
+    opened = head_start(listen, hook_dir) if in_place is None else None
+    gc.disable()  # imports make no garbage
+    from rallypoint_common.host import PASSWORD_VARIABLE, run_until_signalled
+    from rallypoint_engines.valkey.link import LinkSettings
+    from rallypoint_sidecar.app import SidecarSettings, run_sidecar
+
+    gc.freeze()
+    gc.enable()
     options.log_to_stderr()
     links = LinkSettings(attempt, os.environ.get(PASSWORD_VARIABLE), outage_timeout)
     metrics = options.metrics_address(listen, metrics_host, metrics_port)
@@ -91,12 +102,13 @@ def command(
     )
     if in_place is not None:
         _serve_in_place(in_place, settings)
-    elif (following := run_until_signalled(run_sidecar(settings))) is not None:
+    elif (following := run_until_signalled(run_sidecar(settings, opened=opened))) is not None:
         # An exit would count against a Job's backoffLimit. Of two --attempt flags, the last holds.
         os.execv(sys.executable, [*sys.orig_argv, "--attempt", str(following)])
 
 
-def _serve_in_place(text: str, settings: SidecarSettings) -> None:
+def _serve_in_place(text: str, settings: "SidecarSettings") -> None:
+    from rallypoint_common.host import run_until_signalled
     from rallypoint_contracts import wire
     from rallypoint_contracts.restarts import GangPlan
     from rallypoint_sidecar.in_place.agent import run_in_place

@@ -13,15 +13,15 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import cast
 
-from rallypoint_common.errors import RequestError, SetupError
+from rallypoint_common.errors import RequestError
 from rallypoint_contracts import journal, lines, wire
 from rallypoint_engines.interface import Engine
 from rallypoint_hook import names
-from rallypoint_sidecar.gateway.delivery import deliver
 from rallypoint_sidecar.gateway.long_waits import LongWaits
 from rallypoint_sidecar.gateway.outbox import Outbox
 from rallypoint_sidecar.gateway.partings import Partings
 from rallypoint_sidecar.gateway.tickets import LocalTicket, Process, Tickets
+from rallypoint_sidecar.head_start import gateway_listener
 from rallypoint_sidecar.tcpstore.server import StoreServer
 
 log = logging.getLogger(__name__)
@@ -245,16 +245,13 @@ async def open_gateway(
     node: str | None,
     outage_timeout: float = 300,
     home: int | None = None,
+    opened: socket.socket | None = None,
 ) -> AsyncIterator[Gateway]:
     """Deliver the hook into `hook_dir`, and answer it there. Leave this before the engine closes."""
     gateway, path = Gateway(engine, server, node, home), hook_dir / names.SOCKET
-    try:
-        deliver(hook_dir)
-        listener = await asyncio.get_running_loop().create_unix_server(
-            lambda: HookConnection(gateway), sock=bind_socket(path), backlog=socket.SOMAXCONN
-        )
-    except OSError as error:
-        raise SetupError(f"cannot serve the hook in {hook_dir}: {error.strerror or error}") from error
+    listener = await asyncio.get_running_loop().create_unix_server(
+        lambda: HookConnection(gateway), sock=opened or gateway_listener(hook_dir), backlog=socket.SOMAXCONN
+    )
     gateway.outbox.send(journal.Up(time.time(), gateway.node, socket.gethostname()))
     gateway.outbox.send(journal.Speaks(wire.VERSION))
     watchers = gateway.follow_verdicts(), gateway.watch_outages(outage_timeout), gateway.watch_waits()
@@ -269,14 +266,3 @@ async def open_gateway(
         while gateway.connections:
             gateway.connections.pop().close()
         gateway.outbox.close(journal.Down(time.time()))
-
-
-def bind_socket(path: Path) -> socket.socket:
-    with socket.socket(socket.AF_UNIX) as probe:
-        if probe.connect_ex(str(path)) == 0:
-            raise OSError("another sidecar is using it")
-    path.unlink(missing_ok=True)
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(str(path))
-    path.chmod(0o666)  # workers may run as any UID
-    return listener

@@ -17,6 +17,7 @@ from pathlib import Path
 import msgspec
 
 from rallypoint_common.errors import SetupError
+from rallypoint_common.listeners import bind_socket
 from rallypoint_contracts import wire
 from rallypoint_contracts.restarts import (
     RESTARTS,
@@ -32,7 +33,6 @@ from rallypoint_engines.interface import Engine, nothing
 from rallypoint_engines.valkey.engine import ShardedEngine
 from rallypoint_sidecar.app import SidecarSettings, run_sidecar
 from rallypoint_sidecar.gateway.delivery import deliver, deliver_supervisor
-from rallypoint_sidecar.gateway.service import bind_socket
 from rallypoint_sidecar.in_place.directives import directive_for, seat_of
 from rallypoint_signals.pod import PodSignals
 from rallypoint_supervisor import names

@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from rallypoint_common.listeners import bind_socket
 from rallypoint_contracts.frames import RankStack
 from rallypoint_contracts.motion import MOTION, Inquiry
 from rallypoint_contracts.stacks import JobStacks, StackGroup
 from rallypoint_contracts.stalls import SILENCES
 from rallypoint_contracts.watch_lines import WatchLine
 from rallypoint_hook import names
-from rallypoint_sidecar.gateway.service import bind_socket
 from rallypoint_sidecar.watching.board import SILENT_SECONDS, RankBoard
 from rallypoint_sidecar.watching.connection import WatcherConnection
 from rallypoint_signals.pod import PodSignals
