@@ -66,6 +66,18 @@ def test_next_attempt_waits_for_the_last_old_pod():
     assert plan([pod(1, gone=True)], jobs=[], status=restarting).launch
 
 
+def test_next_attempt_does_not_wait_for_an_empty_job_to_be_collected():
+    restarting, going = plan([pod(0, CRASH)]).status, [indexed_job(deleting=True)]
+    assert not plan([pod(0, CRASH)], going, restarting).launch
+    assert not plan([pod(0, CRASH, gone=True)], status=restarting).launch
+    assert plan([pod(0, CRASH, gone=True)], going, restarting).launch
+
+
+def test_a_worker_that_ends_while_its_sidecar_runs_was_not_evicted():
+    for by_itself in False, True:
+        assert plan([pod(0, CRASH, ended=False, ended_by_itself=by_itself)]).status["attempt"] == by_itself
+
+
 def test_victim_that_is_seen_before_the_preempted_pod_uses_up_no_restart():
     waiting = plan([pod(0, VICTIM), pod(1)], maxRestarts=0).status
     assert waiting["attempt"] == 0

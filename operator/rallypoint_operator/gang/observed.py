@@ -60,6 +60,8 @@ class Pod(Child):
     ended: bool = False
     finished_at: float | None = None
     """When its last container exited, unless the kubelet evicted it."""
+    ended_by_itself: bool = False
+    """Its containers have exited while its sidecar runs. A kubelet that evicts a pod reports all at once."""
     removed_at: float | None = None
     """When it was deleted, evicted or preempted."""
     disrupted: bool = False
@@ -169,6 +171,13 @@ def _shard_set(body: Json, common: Json) -> ShardSet:
     )
 
 
+def _sidecar_runs(status: Json) -> bool:
+    helpers = status.get("initContainerStatuses", ())
+    return any(
+        one["name"] == names.SIDECAR_CONTAINER and "running" in one.get("state", {}) for one in helpers
+    )
+
+
 def _pod(body: Json, common: Json) -> Pod:
     metadata, status, conditions = body["metadata"], body.get("status", {}), _conditions(body)
     disruption = conditions.get("DisruptionTarget", {})
@@ -196,6 +205,7 @@ def _pod(body: Json, common: Json) -> Pod:
         else 0,
         ended=status.get("phase") in ("Succeeded", "Failed"),
         finished_at=max(map(epoch, exits)) if exits and all(exits) else None,
+        ended_by_itself=bool(exits) and all(exits) and _sidecar_runs(status),
         removed_at=min(removals, default=None),
         disrupted=disruption.get("status") == "True",
         stopped=body["spec"].get("activeDeadlineSeconds") == STOP_DEADLINE,

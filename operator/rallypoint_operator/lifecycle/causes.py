@@ -71,10 +71,13 @@ class _Signs:
             return False
         pods = self.facts.pods
         unexplained = first["reason"] == LOST_PEER or any(
-            pod.name == first.get("pod") and not (pod.ended or pod.gone or pod.interrupted) for pod in pods
+            pod.name == first.get("pod") and not self._has_told_all(pod) for pod in pods
         )
         failures = [pod.state.failure.at for pod in pods if pod.state.failure and not pod.done]
         return unexplained and bool(failures) and abs(self.facts.now - min(failures)) < CULPRIT_SECONDS
+
+    def _has_told_all(self, pod: Pod) -> bool:
+        return pod.ended or pod.gone or pod.interrupted or (pod.ended_by_itself and self.diagnosis.settled)
 
 
 def failed_for_want_of_the_store(facts: Facts) -> bool:

@@ -8,6 +8,7 @@ from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import counted, epoch, plain, timestamp
 from rallypoint_operator.gang.conditions import Condition, is_true
 from rallypoint_operator.gang.history import QUEUED, with_time_accounted
+from rallypoint_operator.gang.observed import WorkerJob
 from rallypoint_operator.gang.plan import Plan
 from rallypoint_operator.gang.progress import unstarted
 from rallypoint_operator.gang.statuses import changed
@@ -72,13 +73,22 @@ def _advance(facts: Facts) -> Plan:
         waiting = in_place.while_preparing(facts) or withdrawal.for_want_of_a_store(facts)
         return waiting or attempts.supervise(facts)
     old_jobs = [job for job in facts.observed.jobs if job.attempt < facts.attempt]
-    if old_jobs or any(pod.attempt < facts.attempt for pod in facts.live_workers):
+    if any(_may_have_pods(facts, job) for job in old_jobs) or any(
+        pod.attempt < facts.attempt for pod in facts.live_workers
+    ):
         return Plan(facts.status_in(Phase.RESTARTING, facts.status.get("reason", "")), delete=old_jobs)
     if len(facts.jobs) == len(facts.job.spec.all_roles):
         return attempts.supervise(facts.changed(launchTime=timestamp(facts.now)))
     if facts.observed.shard_set and facts.observed.shard_set.deleting:
         return Plan(facts.status_in(Phase.PENDING, "Starting", message="waiting for the old shards to go"))
     return _back_off(facts) or withdrawal.wait_for_store(facts) or _launch(facts.changed("nextAttemptTime"))
+
+
+def _may_have_pods(facts: Facts, job: WorkerJob) -> bool:
+    """The garbage collector removes the Job itself a second or two after its last pod."""
+    if job.supervised or not job.deleting:  # a supervised one stands for later attempts too
+        return True
+    return any(pod.owner_uid == job.uid and not pod.gone for pod in facts.observed.workers)
 
 
 def _back_off(facts: Facts) -> Plan | None:
