@@ -96,7 +96,8 @@ def test_a_shard_opens_to_its_password_alone_and_never_shows_it(services, connec
 
 
 def test_a_sidecar_loads_nothing_of_the_operator():
-    script = "import sys, rallypoint.main, rallypoint.commands.sidecar, rallypoint_sidecar.app; print(*sys.modules)"
+    modules = "sys, rallypoint.main, rallypoint.commands.sidecar, rallypoint_sidecar.app"
+    script = f"import {modules}; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "rallypoint_sidecar.app" in loaded
     assert not loaded & {"kopf", "kubernetes", "pydantic", "rich", "yaml", "aiohttp", "rallypoint_operator"}
