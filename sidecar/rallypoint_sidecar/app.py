@@ -22,9 +22,9 @@ from rallypoint_engines.valkey.homes import home_of
 from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_sidecar.detour import RelaysUnusable, await_relay
 from rallypoint_sidecar.following import Succession
+from rallypoint_sidecar.gateway.head_start import HeadStart
 from rallypoint_sidecar.gateway.service import Gateway, open_gateway
 from rallypoint_sidecar.gateway.witness import witnessing
-from rallypoint_sidecar.head_start import HeadStart
 from rallypoint_sidecar.tcpstore.server import DEFAULT_SPACE, StoreServer
 from rallypoint_sidecar.watching.service import open_watching
 from rallypoint_signals.pod import PodSignals

@@ -106,5 +106,5 @@ def test_a_sidecar_loads_nothing_of_the_operator():
 def test_a_sidecar_opens_its_sockets_before_the_slow_imports():
     code = "import sys, rallypoint.main, rallypoint.commands.sidecar; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "rallypoint_sidecar.head_start" in loaded
+    assert "rallypoint_sidecar.gateway.head_start" in loaded
     assert not loaded & {"asyncio", "msgspec", "prometheus_client"}

@@ -8,7 +8,7 @@ import click
 
 from rallypoint import options
 from rallypoint_common.address import Address
-from rallypoint_sidecar.head_start import head_start
+from rallypoint_sidecar.gateway.head_start import head_start
 
 if TYPE_CHECKING:
     from rallypoint_sidecar.app import SidecarSettings

@@ -17,11 +17,11 @@ from rallypoint_common.errors import RequestError
 from rallypoint_contracts import journal, lines, wire
 from rallypoint_engines.interface import Engine
 from rallypoint_hook import names
+from rallypoint_sidecar.gateway.head_start import gateway_listener
 from rallypoint_sidecar.gateway.long_waits import LongWaits
 from rallypoint_sidecar.gateway.outbox import Outbox
 from rallypoint_sidecar.gateway.partings import Partings
 from rallypoint_sidecar.gateway.tickets import LocalTicket, Process, Tickets
-from rallypoint_sidecar.head_start import gateway_listener
 from rallypoint_sidecar.tcpstore.server import StoreServer
 
 log = logging.getLogger(__name__)
