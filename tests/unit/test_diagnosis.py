@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from rallypoint_contracts.blame import with_words
 from rallypoint_contracts.ranges import node_set, rank_set
 from rallypoint_operator.diagnosis import STATUS_SCHEMA, Cause, Exit, Observation, diagnose, pod_record
 from rallypoint_operator.diagnosis.text import timestamp
@@ -122,8 +123,14 @@ def test_a_crashed_sidecar_is_blamed_for_the_store_error_that_follows(error, cra
         "initContainerStatuses": [container("rallypoint", running={}) | crash],
         "containerStatuses": [container(terminated=ended(1, message=error))],
     }
-    message = diagnosed(after_init([], [VICTIM, pod_record(pod(2, status))])).failure["message"]
-    assert ("llama-0-2" in message and "its sidecar had ended with OOMKilled" in message) == blamed
+    seen = after_init([], [VICTIM, pod_record(pod(2, status))])
+    # The rank may have told its new sidecar of the error.
+    told = with_words(
+        {"node": "worker-2", "at": seen.by_node["worker-2"].failure.at - 1, "how": "raised"}, error
+    )
+    for endings in [], [told], [told | {"rank": 2}]:
+        message = diagnosed(replace(seen, roster=seen.roster | {"endings": endings})).failure["message"]
+        assert ("llama-0-2" in message and "its sidecar had ended with OOMKilled" in message) == blamed
 
 
 def test_tells_a_slow_program_from_one_without_the_hook():

@@ -29,6 +29,7 @@ def first_to_fail(case: Case) -> Suspect | Awaited | OnlyVictims | None:
     of_ranks = [one for one in seen.endings if "rank" in one and one["how"] != "awaited"]
     cleared = _cleared_away(exits, [one for one in of_ranks if not is_clean(one)])
     endings = [one for one in seen.endings if _counts(one, exits.get(one["node"]), cleared, case.now)]
+    endings = [_unless_orphaned(one, exits.get(one["node"])) for one in endings]
     wholes = [_of_worker(seen, node, exits[node], of_ranks) for node in exits if node not in cleared]
     blame = first_failure(endings, [*wholes, *_successes(seen)])
     if blame.culprit is None:
@@ -49,6 +50,14 @@ def _counts(ending: ProcessEnd, ended: Exit | None, cleared: set[str], now: floa
         # The last rank not to have given up may be just about to.
         return "watched" in ending or now >= ending["at"] + _ROUNDING_SECONDS
     return not (_came_of_removal(ending, ended) or (ending["node"] in cleared and not is_clean(ending)))
+
+
+def _unless_orphaned(ending: ProcessEnd, ended: Exit | None) -> ProcessEnd:
+    """Having lost the store is no excuse in the pod whose own sidecar had crashed."""
+    told = ending.copy()
+    if ended and ended.sidecar_crash and told.get("excuse") == "store":
+        del told["excuse"]
+    return told
 
 
 def _came_of_removal(ending: ProcessEnd, ended: Exit | None) -> bool:
