@@ -228,7 +228,8 @@ def test_workers_that_run_and_have_never_had_a_store_are_taken_back():
     story = Story(maxRestarts=0)
     story.shard = replace(story.shard, ready=False)
     waiting = [story.pod(index, obstacle=Cause.STORE_UNREACHABLE) for index in (0, 1)]
-    assert story.step(*waiting, after=1)["missing"][0]["cause"] == "StoreUnreachable"
+    status = story.step(*waiting, after=1)
+    assert (status["phase"], status["missing"][0]["cause"]) == ("Pending", "StoreUnreachable")
     assert story.step(*waiting, after=300)["reason"] == "WaitingForStore"
 
 

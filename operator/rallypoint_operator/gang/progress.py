@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from rallypoint_contracts.status import Cause, JobStatus, Phase
 from rallypoint_operator.diagnosis import STATUS_SCHEMA, Diagnosis, Observation, diagnose
+from rallypoint_operator.diagnosis.timeline import reached
 from rallypoint_operator.gang.conditions import Condition, is_true
 from rallypoint_operator.gang.losses import loss_conditions, loss_events, loss_in, losses_forgotten
 from rallypoint_operator.gang.observed import Observed
@@ -74,9 +75,15 @@ def _diagnosed_conditions(diagnosis: Diagnosis) -> list[Condition]:
 
 
 def _phase(snapshot: Snapshot, diagnosis: Diagnosis) -> tuple[Phase, str]:
-    if diagnosis.running:
+    started = [worker for worker in snapshot.seen.workers if worker.started]
+    # Workers start beside their store, and until that is there nothing has begun.
+    storeless = bool(started) and not (
+        diagnosis.complete or reached(diagnosis.status["timeline"][-1], "StoreReady")
+    )
+    waiting = storeless and all(worker.obstacle is Cause.STORE_UNREACHABLE for worker in started)
+    if diagnosis.running and not waiting:
         return Phase.RUNNING, "Running"
-    phase = Phase.RENDEZVOUS if any(worker.started for worker in snapshot.seen.workers) else Phase.PENDING
+    phase = Phase.RENDEZVOUS if started and not waiting else Phase.PENDING
     if snapshot.rejected or snapshot.ready.reason == "Rejected":
         return phase, "Rejected"
     return phase, "WaitingForRanks" if phase is Phase.RENDEZVOUS else "Starting"
