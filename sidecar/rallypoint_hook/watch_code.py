@@ -61,9 +61,6 @@ def _name_called(instructions: list[dis.Instruction], place: int) -> str:
 def _flow(key: _Same, offset: int, line: int) -> tuple[list[int], list[int]]:
     instructions = list(dis.get_instructions(key.code))
     reached = _reached(instructions, offset)
-    # A loop is a jump backwards, and is known by where that lands.
-    jumps = (one for one in instructions if one.opcode in _JUMPS and one.offset in reached)
-    loops = {jump.argval for jump in jumps if jump.argval <= offset <= jump.offset}
     starts = dict(dis.findlinestarts(key.code))
     current, lines, lines_reached = 0, set(), set()
     for instruction in instructions:
@@ -71,7 +68,20 @@ def _flow(key: _Same, offset: int, line: int) -> tuple[list[int], list[int]]:
         lines.add(current)
         if instruction.offset in reached:
             lines_reached.add(current)
-    return sorted(loops), sorted(later for later in lines - lines_reached if later > line)[:_MAX_LINES]
+    unreachable = sorted(later for later in lines - lines_reached if later > line)
+    return _loops([one for one in instructions if one.offset in reached], offset), unreachable[:_MAX_LINES]
+
+
+def _loops(instructions: list[dis.Instruction], offset: int) -> list[int]:
+    """A loop is a jump backwards, and is known by where that lands."""
+    jumps = sorted((one.argval, one.offset) for one in instructions if one.opcode in _JUMPS)
+    spans = [(start, end) for start, end in jumps if start <= min(end, offset)]
+    loops: set[int] = set()
+    for start, end in reversed(spans):
+        # An outer loop may jump back from the head of its last inner one.
+        if end >= offset or any(start <= inner <= end for inner in loops):
+            loops.add(start)
+    return sorted(loops)
 
 
 def _reached(instructions: list[dis.Instruction], offset: int) -> set[int]:

@@ -88,7 +88,7 @@ def test_a_sidecar_that_reads_nothing_holds_up_neither_training_nor_the_exit(job
                     sizes.append(
                         int.from_bytes(fcntl.ioctl(connection, termios.FIONREAD, bytes(4)), sys.byteorder)
                     )
-                    return sizes[-1] > 10_000 and sizes[-10:] == [sizes[-1]] * 10
+                    return sizes[-1] > 1000 and sizes[-25:] == [sizes[-1]] * 25
 
                 wait_until(is_full)
                 (job.folder / "go").touch()
