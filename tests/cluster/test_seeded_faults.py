@@ -68,6 +68,7 @@ class ClusterGang:
     ("launcher", "schedule"),
     [
         pytest.param("torchrun", faults.schedule(0, 2, ("deleted pod", "operator down")), id="short"),
+        pytest.param("python", faults.schedule(3, len(faults.CAUSES)), marks=FULL, id="each-once"),
         pytest.param("python", faults.schedule(1, 20), marks=FULL, id="python"),
         pytest.param("torchrun", faults.schedule(2, 20), marks=FULL, id="torchrun"),
     ],

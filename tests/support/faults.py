@@ -31,8 +31,8 @@ CAUSES = {
 
 
 def schedule(seed, count, kinds=tuple(CAUSES)):
-    """Each kind comes once before any comes again. Few of the steps are those of a checkpoint."""
-    dice, faults, step = random.Random(seed), [], 0
+    """Each kind comes once before any comes again. The first comes after the first checkpoint."""
+    dice, faults, step = random.Random(seed), [], 10
     while len(faults) < count:
         for kind in dice.sample(kinds, len(kinds)):
             step += dice.randint(2, 7)
