@@ -159,3 +159,10 @@ def test_a_command_that_cannot_be_wrapped_is_recreated_and_the_status_says_why(s
     assert find(plan.status, "RestartsInPlace")["reason"] == reason
     assert reason in [one.reason for one in events]
     assert built(**spec)[0] == built(**spec, restartStrategy="Recreate", spares=0)[0]
+
+
+def test_a_supervised_job_that_is_still_being_deleted_is_not_taken_for_its_unsupervised_successor():
+    jobs = [replace(JOB, deleting=True), replace(JOB, name="job-1", uid="new", attempt=1, supervised=False)]
+    pods = [replace(pod(index), attempt=1, owner_uid="new") for index in range(2)]
+    plan, _ = settled(None, pods, LAUNCHED | {"attempt": 1}, jobs=jobs)
+    assert [one["pod"] for group in plan.status["missing"] for one in group["pods"]] == ["p0", "p1"]

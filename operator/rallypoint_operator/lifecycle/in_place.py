@@ -43,11 +43,11 @@ def around(facts: Facts, step: Callable[[Facts], Plan]) -> Plan:
     if facts.job.spec.restart_strategy != "InPlace":
         return step(facts)
     facts, events = _with_condition(facts)
-    first = max((job.attempt for job in facts.observed.jobs if job.supervised), default=None)
+    newest = max(facts.observed.jobs, key=lambda job: job.attempt, default=None)
     if "launchTime" not in facts.status:
         plan = step(_past_used_generations(facts))
     else:
-        plan = step(facts) if first is None else _follow(facts, first, step)
+        plan = _follow(facts, newest.attempt, step) if newest and newest.supervised else step(facts)
     return replace(plan, events=[*events, *plan.events])
 
 
