@@ -13,6 +13,7 @@ from operator import itemgetter
 
 from rallypoint_contracts.endings import (
     ABORTED,
+    KILLED,
     MAX_NAME,
     MAX_TEXT,
     TERMINATED,
@@ -26,6 +27,8 @@ from rallypoint_contracts.victim_errors import excuse_in, marks_device_fault, ma
 _SKEW_SECONDS = 0.05
 # By this much a death that left no word may be noticed late. Kubernetes also rounds to the second.
 _NOTICE_SECONDS = 2.0
+# An exception that is older than this when its command ends was a helper's, which the command survived.
+_EXIT_SECONDS = 60.0
 _ASKED_TO_STOP = (None, TERMINATED, 128 + signal.SIGINT)
 _WAITED = ("timeout", "abort")
 _RAISED = re.compile(r"(\w+(?:Error|Exception|Interrupt))(?::|$)")
@@ -44,8 +47,10 @@ class Blame:
         """If not, word that is still on its way may change it."""
         culprit = self.culprit
         if culprit is None or "rank" not in culprit:
-            return culprit is not None and ("text" in culprit or culprit["how"] == "removed")
-        return "code" in culprit or "watched" in culprit
+            return culprit is not None and ("text" in culprit or culprit.get("code") != 1)
+        # The code 1 may be a launcher's, whose word of the rank's own is still to come.
+        borrowed = culprit["how"] == "vanished" and culprit.get("code") == 1 and "text" not in culprit
+        return ("code" in culprit and not borrowed) or "watched" in culprit
 
 
 def first_failure(endings: Iterable[ProcessEnd], exits: Iterable[ProcessEnd] = ()) -> Blame:
@@ -135,11 +140,29 @@ def _on_ended_node(processes: Sequence[ProcessEnd], whole: ProcessEnd) -> list[P
         return [{"code": 0, **one} if is_clean(one) else one for one in ranks]
     if whole["how"] == "removed":
         return [*ranks, whole]
-    if owner := _owner_of(whole, ranks):
-        return [_explained(one, whole) if one is owner else one for one in ranks]
+    if killed := _killed_together(whole, ranks):
+        return [*(one for one in ranks if one not in killed), {**whole, "at": killed[0]["at"]}]
     # A launcher's own exception, or that of a rank before its init.
-    raised = [one for one in processes if "rank" not in one and whole.get("code") == one.get("code", 1)]
-    return [*ranks, {**whole, **raised[-1]} if raised else whole]
+    raised = [
+        one
+        for one in processes
+        if "rank" not in one
+        and whole.get("code") == one.get("code", 1)
+        and one["at"] > whole["at"] - _EXIT_SECONDS
+    ]
+    owner = _owner_of(whole, ranks)
+    if owner is None:
+        return [*ranks, {**whole, **raised[-1]} if raised else whole]
+    is_its_shell = raised and owner["how"] == "vanished" and owner.get("code") == 1
+    told: ProcessEnd = {**owner, **raised[-1]} if is_its_shell else _explained(owner, whole)
+    return [told if one is owner else one for one in ranks]
+
+
+def _killed_together(whole: ProcessEnd, ranks: Sequence[ProcessEnd]) -> list[ProcessEnd]:
+    """The kernel may kill a whole container for memory, and then its ranks go in no telling order."""
+    silent = [one for one in ranks if one["how"] == "vanished" and not one.keys() & {"code", "excuse"}]
+    together = len(silent) > 1 and silent[1]["at"] < silent[0]["at"] + _NOTICE_SECONDS
+    return silent if together and whole.get("code") == KILLED else []
 
 
 def _owner_of(whole: ProcessEnd, ranks: Sequence[ProcessEnd]) -> ProcessEnd | None:

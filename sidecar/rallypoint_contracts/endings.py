@@ -27,7 +27,7 @@ waits, or was stopped by its launcher."""
 
 
 class ProcessEnd(TypedDict, total=False):
-    """A later one with the same node and pid replaces it."""
+    """A later one with the same node, pid and rank replaces it."""
 
     node: Required[str]
     at: Required[float]

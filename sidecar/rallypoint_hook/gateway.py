@@ -90,6 +90,10 @@ def report_apart(kind: str, detail: str) -> Callable[[], None]:
     return lambda: _close(connection)
 
 
+def token() -> str:
+    return _process.token
+
+
 def has_lifeline() -> bool:
     return _process.lifeline is not None
 

@@ -14,7 +14,7 @@ import struct
 import sys
 from typing import Any, Callable
 
-from . import names
+from . import gateway, names
 
 RING_BYTES = 8192
 # How much has been written, and how much of that before the current line.
@@ -74,7 +74,7 @@ def _shared_memory() -> mmap.mmap:
         with open(os.memfd_create("rallypoint-output"), "r+b", buffering=0) as file:
             file.write(bytes(_HEADER.size + RING_BYTES))
             rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", file.fileno())
-            sidecar.sendmsg([str(os.getpid()).encode()], [rights])
+            sidecar.sendmsg([gateway.token().encode()], [rights])
             return mmap.mmap(file.fileno(), 0)
 
 

@@ -27,7 +27,7 @@ def _sort(ending: ProcessEnd) -> tuple[str, str | None, int | str | None]:
 
 class EndingLog:
     def __init__(self) -> None:
-        self._latest: dict[tuple[str, int], ProcessEnd] = {}
+        self._latest: dict[tuple[str, int, int | None], ProcessEnd] = {}
         self._stalls: list[ProcessEnd] = []
         self._unread: list[bytes] = []
 
@@ -47,14 +47,14 @@ class EndingLog:
                 others = [known for known in self._stalls if known["at"] != one["at"]]
                 self._stalls = [*others, one][-_STALLS_KEPT:]
             else:
-                self._latest[one["node"], one.get("pid", 0)] = one
+                self._latest[one["node"], one.get("pid", 0), one.get("rank")] = one
 
     def died(self, tickets: Sequence[Ticket], at: float, how: str, detail: str) -> None:
         """A sidecar of the first release says only this much."""
         self._read()
         for one in tickets:
-            if how and one.init is not None and (one.node, one.pid) not in self._latest:
-                self._latest[one.node, one.pid] = of_death(one.node, one.rank, at, how, detail)
+            if how and one.init is not None and (key := (one.node, one.pid, one.rank)) not in self._latest:
+                self._latest[key] = of_death(one.node, one.rank, at, how, detail)
 
     def clear(self) -> None:
         self._latest.clear()

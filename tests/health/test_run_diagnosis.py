@@ -100,7 +100,8 @@ def test_a_missing_launcher_is_named_even_if_it_would_host_the_rendezvous():
 
 
 def test_a_crash_before_init(tmp_path):
-    assert ended(tmp_path, "early-crash") == (1, "rallypoint: rank 1 in node 1 crashed (exit code 1)")
+    told = "rank 1 in node 1 crashed (exit code 1: FileNotFoundError: no such dataset) at mishap.py:23"
+    assert ended(tmp_path, "early-crash") == (1, f"rallypoint: {told}")
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,19 @@ def test_names_the_cause_or_nobody_in_whatever_order_word_comes(case):
         assert (culprit and culprit["rank"]) == expected
 
 
+def test_ranks_that_are_killed_with_their_container_are_not_told_apart():
+    endings = [rank(number, 1 + number / 100, "vanished") | {"node": "worker-0"} for number in range(4)]
+    culprit = first_failure([*endings, lost_peer(5, 1.5)], [command(0, 2, 137)]).culprit
+    assert (culprit["node"], culprit["code"], "rank" in culprit) == ("worker-0", 137, False)
+
+
+@pytest.mark.parametrize(("seconds", "counts"), [(3, True), (300, False)])
+def test_an_exception_before_init_counts_only_if_its_command_then_ends(seconds, counts):
+    raised = {"node": "worker-0", "at": T0, "how": "raised", "text": "ImportError: apex"}
+    for shell in [], [rank(0, seconds, "vanished", code=1)]:
+        assert ("text" in first_failure([raised, *shell], [command(0, seconds, 1)]).culprit) == counts
+
+
 def failure_of(endings, odd, before=None, nodes=4):
     seen = roster(range(nodes), joins=[join(nodes, sealed_at=T0)]) | {"endings": endings}
     return diagnose(observation(nodes, seen, odd=odd), before.status if before else {}, T0 + 15)

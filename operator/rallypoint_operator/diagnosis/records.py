@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from rallypoint_contracts.ranges import numbers_in
 from rallypoint_contracts.roster import Finding
-from rallypoint_contracts.stalls import STALLED
 from rallypoint_contracts.status import (
     Cause,
     DiagnosedStatus,
@@ -12,6 +11,7 @@ from rallypoint_contracts.status import (
     FirstFailure,
     MissingGroup,
     RankCounts,
+    RestartCause,
     WaitSummary,
 )
 from rallypoint_operator.diagnosis import wording
@@ -122,7 +122,9 @@ def of_failure(case: Case, failure: Failure, status: DiagnosedStatus) -> FirstFa
         case Suspect():
             return _of_suspect(seen, failure)
         case Awaited(node, rank, witness, place):
-            record = _record(seen, STALLED, wording.awaited(seen, failure), witness["at"], node)
+            record = _record(
+                seen, RestartCause.STALLED.value, wording.awaited(seen, failure), witness["at"], node
+            )
             return {**record, "rank": rank, "location": place} if place else {**record, "rank": rank}
         case OnlyVictims(witness):
             return _record(seen, LOST_PEER, wording.only_victims(witness), witness["at"])

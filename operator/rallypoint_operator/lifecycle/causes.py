@@ -16,6 +16,8 @@ from rallypoint_operator.lifecycle.facts import Facts
 
 # How long to wait for the worker at fault to be reported in full.
 CULPRIT_SECONDS = 5
+# And for its own exit code and line, which may reach the roster after its pod has ended.
+_LAST_WORD_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,10 @@ class _Signs:
             pod.name == first.get("pod") and not self._has_told_all(pod) for pod in pods
         )
         failures = [pod.state.failure.at for pod in pods if pod.state.failure and not pod.done]
-        return unexplained and bool(failures) and abs(self.facts.now - min(failures)) < CULPRIT_SECONDS
+        roster = self.facts.reports.roster
+        unheard = not self.diagnosis.settled and roster is not None and "endings" in roster
+        patience = CULPRIT_SECONDS if unexplained else _LAST_WORD_SECONDS if unheard else 0
+        return bool(failures) and abs(self.facts.now - min(failures)) < patience
 
     def _has_told_all(self, pod: Pod) -> bool:
         return pod.ended or pod.gone or pod.interrupted or (pod.ended_by_itself and self.diagnosis.settled)

@@ -18,12 +18,14 @@ _EXIT_SECONDS = 30.0
 _FAULTS = {128 + one for one in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)}
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Parting:
     """One process."""
 
+    token: str
     node: str
     pid: int
+    """Two containers of a pod may each have a process with this one."""
     rank: int | None = None
     world: int = 0
     watchdog: bool = False
@@ -31,7 +33,7 @@ class Parting:
     intends: ExitLine | None = None
     """A call of sys.exit, which counts only if the process then ends."""
     at: float | None = None
-    stopped: bool = False
+    stopped_at: float | None = None
     gone: bool = False
     code: int | None = None
     oom: bool = False
@@ -53,12 +55,12 @@ class Parting:
         return ending
 
     def _add_fate(self, ending: ProcessEnd) -> None:
-        code, own = self.code, self.oom or self.code in _FAULTS
-        if code is not None and (own or not self.stopped):
+        code, own, stopped = self.code, self.oom or self.code in _FAULTS, self.stopped_at is not None
+        if code is not None and (own or not stopped):
             ending["code"] = code
-        elif self.stopped and not self.said:
+        elif stopped and not self.said:
             ending["excuse"] = "stopped"
-        elif self.stopped and ending["how"] == "raised":
+        elif stopped and ending["how"] == "raised":
             ending.setdefault("code", 1)  # it was on its way out
         if self.gone and ending["how"] == "left":
             ending["how"] = "exited"
@@ -83,17 +85,17 @@ class Partings:
     def __init__(self, outbox: Outbox) -> None:
         self.on_ending: Callable[[Parting, ProcessEnd], None] = lambda *_: None
         self._outbox = outbox
-        self._records: dict[tuple[str, int], Parting] = {}
+        self._records: dict[str, Parting] = {}
         self._first_clean: Parting | None = None
 
     def joins(self, process: Process, rank: int, world: int) -> None:
         """A process counts as its rank in its largest group. A rank's helper does not count."""
-        known = self._records.pop((process.node, process.pid), None)
+        known = self._records.pop(process.token, None)
         if process.family != process.token:
             return
         if known and not known.gone and known.rank is not None and known.world > world:
             rank, world = known.rank, known.world
-        self._keep(Parting(process.node, process.pid, rank, world))
+        self._keep(Parting(process.token, process.node, process.pid, rank, world))
         self._first_clean = None
 
     def hear(self, process: Process, line: LifeLine) -> None:
@@ -101,17 +103,17 @@ class Partings:
             self._says(process, line)
         elif isinstance(line, ReapedLine):
             self._reaped(process.node, line)
-        elif line.nccl and (record := self._records.get((process.node, process.pid))):
+        elif line.nccl and (record := self._records.get(process.token)):
             record.watchdog = True
 
     def _says(self, process: Process, line: ExitLine) -> None:
         if line.stage == "ending":
             process.last_words = time.time(), "raised" if line.detail else "exited", line.detail
-        record = self._records.get((process.node, process.pid))
-        if record is None or (record.gone and record.rank is None):
+        record = self._records.get(process.token)
+        if record is None:
             if not line.detail or process.family != process.token:
                 return
-            record = self._keep(Parting(process.node, process.pid))
+            record = self._keep(Parting(process.token, process.node, process.pid))
         if line.stage == "exiting":
             record.intends = line
         else:
@@ -119,7 +121,7 @@ class Partings:
             self._publish(record)
 
     def ended(self, process: Process) -> None:
-        if (record := self._records.get((process.node, process.pid))) is None:
+        if (record := self._records.get(process.token)) is None:
             return
         intends, record.gone = record.intends, True
         if intends and time.time() - intends.at < _EXIT_SECONDS:
@@ -128,27 +130,28 @@ class Partings:
         self._publish(record)
 
     def _reaped(self, node: str, line: ReapedLine) -> None:
-        record = self._records.get((node, line.child)) or self._of_rank(node, line.rank)
-        record = record or self._keep(Parting(node, line.child))
+        record = self._child(node, line) or self._keep(
+            Parting(f"{line.process}/{line.child}", node, line.child)
+        )
         record.rank = line.rank if record.rank is None else record.rank
         if line.code is None:
-            record.stopped = True
+            record.stopped_at = line.at or time.time()
         else:
             record.code, record.oom = line.code, line.oom and line.code == KILLED
         record.at = record.at or line.at or time.time()
         self._publish(record)
 
-    def _of_rank(self, node: str, rank: int | None) -> Parting | None:
-        """Where the launcher's child is a shell, and the rank is that one's child."""
-        newest_first = reversed(self._records.values()) if rank is not None else ()
-        return next(
-            (one for one in newest_first if (one.node, one.rank, one.code) == (node, rank, None)), None
-        )
+    def _child(self, node: str, line: ReapedLine) -> Parting | None:
+        """The launcher's child may be a shell, and the rank that one's child."""
+        unreaped = [one for one in reversed(self._records.values()) if one.node == node and one.code is None]
+        same_rank = [one for one in unreaped if line.rank is not None and one.rank == line.rank]
+        same_pid = [one for one in unreaped if one.pid == line.child]
+        return next(iter([*(one for one in same_pid if one in same_rank), *same_pid, *same_rank]), None)
 
     def _note(self, record: Parting, line: ExitLine) -> None:
         """The first exception is the cause of any that a clean-up raises, and a victim stays one."""
         record.intends, earlier = None, record.said
-        if record.stopped and not earlier:
+        if record.stopped_at is not None and line.at >= record.stopped_at:
             return
         if earlier and earlier.detail and (line.detail or excuse_in("\n".join(earlier.errors))):
             earlier.code = line.code
@@ -161,7 +164,7 @@ class Partings:
         record.said = line
 
     def _keep(self, record: Parting) -> Parting:
-        self._records[record.node, record.pid] = record
+        self._records[record.token] = record
         if len(self._records) > _MAX_RECORDS:
             del self._records[next(iter(self._records))]
         return record

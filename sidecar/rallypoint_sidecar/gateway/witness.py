@@ -23,35 +23,37 @@ _QUOTAS = {"failed": 2, "raised before init": 2, "victim": 1, "clean": 1, "stopp
 class Witness:
     def __init__(self, top: Channels, attempt: int) -> None:
         self._top, self._attempt = top, attempt
-        self._rings: dict[int, int] = {}
-        self._told: set[tuple[int, str, bool]] = set()
+        self._rings: dict[str, int] = {}
+        self._told: set[tuple[str, str, bool]] = set()
         self._counts: Counter[str] = Counter()
 
     def take_ring(self, inbox: socket.socket) -> None:
         with contextlib.suppress(OSError):
-            pid, descriptors, _, _ = socket.recv_fds(inbox, 32, 1)
+            token, descriptors, _, _ = socket.recv_fds(inbox, 32, 1)
             for descriptor in descriptors:
-                self._keep_ring(int(pid) if pid.isdigit() else 0, descriptor)
+                self._keep_ring(token.decode(errors="replace"), descriptor)
 
-    def _keep_ring(self, pid: int, descriptor: int) -> None:
+    def _keep_ring(self, token: str, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
-        if pid in self._rings or len(self._rings) >= _MAX_RINGS:
-            os.close(self._rings.pop(pid if pid in self._rings else next(iter(self._rings))))
-        self._rings[pid] = descriptor
+        if token in self._rings or len(self._rings) >= _MAX_RINGS:
+            os.close(self._rings.pop(token if token in self._rings else next(iter(self._rings))))
+        self._rings[token] = descriptor
 
     def hear(self, process: Parting, ending: ProcessEnd) -> None:
         sort, traceback = sort_of(ending), "\n".join(process.said.traceback if process.said else ())
-        news = process.pid, sort, bool(traceback)
+        news = process.token, sort, bool(traceback)
         if news in self._told or self._counts[sort] >= _QUOTAS[sort]:
             return
         self._told.add(news)
         self._counts[sort] += 1
-        found = RankEvidence(self._attempt, ending, traceback[-MAX_CHARACTERS:], self._output_of(process.pid))
+        found = RankEvidence(
+            self._attempt, ending, traceback[-MAX_CHARACTERS:], self._output_of(process.token)
+        )
         self._top.publish(evidence.CHANNEL, evidence.packed(found))
 
-    def _output_of(self, pid: int) -> str:
+    def _output_of(self, token: str) -> str:
         try:
-            text = output.read(self._rings[pid])
+            text = output.read(self._rings[token])
         except (KeyError, OSError):
             return ""
         return text if len(text) <= MAX_CHARACTERS else text[-MAX_CHARACTERS:].split("\n", 1)[-1]
