@@ -1,9 +1,11 @@
 """Reads the CPU time, descriptors and memory of servers. A server is a process with all its descendants."""
 
+import os
 import re
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,6 +76,12 @@ class Meter:
         self.restart()
         time.sleep(seconds)
         return self.spent()
+
+    def give_way(self):
+        """Lets the clients run first, for good, so that the servers find their work queued."""
+        for process in chain(*self._trees()):
+            for thread in process.threads():
+                os.setpriority(os.PRIO_PROCESS, thread.id, 19)
 
     def most_descriptors(self):
         return max(sum(process.num_fds() for process in tree) for tree in self._trees())

@@ -43,6 +43,7 @@ class Shape(NamedTuple):
 
 class Plan(NamedTuple):
     barriers: int = 3
+    queued: bool = False  # the servers run only once their clients wait, as when each client has a core
     again: bool = True  # a second init, once linked
     # Seconds. Reports that trail the ranks' last reply leave within `settle`, and belong to the work.
     settle: float = 0.7
@@ -90,6 +91,8 @@ def _perform(ranks, meter, plan, start_pods=lambda: None, after_init=lambda: Non
         time.sleep(plan.settle)
         return meter.spent()
 
+    if plan.queued:
+        meter.give_way()
     idle_unlinked = meter.over(plan.idle)
     init = timed(HookedInit, start_pods)
     after_init()
