@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import traceback
 from pathlib import Path
 
 import click
@@ -16,6 +17,7 @@ from rallypoint_common.host import raise_descriptor_limit
 
 TABLE = {
     "tier": real_shape.job_and_its_half,
+    "queued": real_shape.queued_job,
     "projection": projection.run,
     "cpu": headline.run,
     "latency": hop.latency,
@@ -62,7 +64,11 @@ def main(parts, pairs, pods, shards, relayed, cluster_times, to_docs):
     report = Report()
     options = Options(pairs, Shape(pods, shards, relayed), cluster_times and cluster_times.read())
     for part in parts or TABLE:
-        PARTS[part](report, options)
+        try:
+            PARTS[part](report, options)
+        except Exception:  # the other parts' figures have taken minutes
+            traceback.print_exc()
+            report.hold(False, f"the part {part} did not finish")
     report.show()
     Path("build").mkdir(exist_ok=True)
     results = {"figures": report.figures, "tables": report.tables}

@@ -9,7 +9,9 @@ WIN, LOSS = "#1f6fb2", "#d9722b"
 _SHOWN = {
     "init": "Init with link set-up, CPU",
     "init again": "Init once linked, CPU",
+    "queued init": "Init with link set-up, requests queued, CPU",
     "barrier": "One store barrier, CPU",
+    "queued barrier": "One store barrier, requests queued, CPU",
     "descriptors": "Descriptors",
     "gloo": "Gloo's default init, CPU",
     "get": "One get, time",

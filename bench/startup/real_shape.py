@@ -12,9 +12,10 @@ HEARTBEAT_PERIOD = 10
 
 
 @cache
-def outcome(shape, turn, brief=False):
-    """Parts that need the same run share it."""
-    plan = tier.Plan(again=not brief, at_rest=0 if brief or turn else HEARTBEAT_PERIOD)
+def outcome(shape, turn, brief=False, queued=False):
+    """Parts that need the same run share it. What has no floor is measured in the first turn alone."""
+    whole = not (brief or turn)
+    plan = tier.Plan(queued=queued, again=whole, at_rest=HEARTBEAT_PERIOD if whole else 0)
     result = tier.on_rallypoint(shape, plan)
     print(f"Ran {shape}: init took {result.init.wall:.1f} s here", flush=True)
     if result.warnings:
@@ -23,15 +24,15 @@ def outcome(shape, turn, brief=False):
 
 
 @cache
-def stock_outcome(ranks, turn):
-    return tier.on_stock(ranks, tier.Plan())
+def stock_outcome(ranks, turn, queued=False):
+    return tier.on_stock(ranks, tier.Plan(queued=queued, again=not (turn or queued)))
 
 
 def cost(outcomes, work, of="busiest_server"):
     return median(getattr(spent, of) for one in outcomes for spent in one.work()[work])
 
 
-def _detail(report, shape, work, outcomes):
+def _detail(report, name, shape, work, outcomes):
     """The run in the middle, with the busiest pod's processes apart."""
     runs = sorted((run for one in outcomes for run in one.work()[work]), key=lambda run: run.busiest_server)
     middle = runs[len(runs) // 2]
@@ -42,7 +43,7 @@ def _detail(report, shape, work, outcomes):
     )
     report.row(
         "Shard pods (CPU ms)",
-        work=work,
+        work=name,
         shape=str(shape),
         busiest=1000 * middle.busiest_server,
         lowest=1000 * runs[0].busiest_server,
@@ -56,12 +57,20 @@ def _detail(report, shape, work, outcomes):
     )
 
 
+def _ratio(report, name, shape, work, theirs, mine):
+    pairs = [(a, b) for a, b in zip(theirs, mine, strict=True) if b.work()[work]]
+    theirs, mine = zip(*pairs, strict=True)
+    _detail(report, name, shape, work, mine)
+    ratio = median(cost([a], work) / cost([b], work) for a, b in pairs)
+    costs = ms(cost(theirs, work)), ms(cost(mine, work))
+    report.figure(name, ratio, str(shape), *costs, judged=shape == TARGET_SHAPE)
+    report.hold(not any(one.warnings for one in mine), f"{name}: no sidecar logs a warning")
+
+
 def _compare(report, shape, theirs, mine):
-    judged, where = shape == TARGET_SHAPE, f"{shape}"
+    judged, where = shape == TARGET_SHAPE, str(shape)
     for work in "init", "init again", "barrier":
-        _detail(report, shape, work, mine)
-        ratio = median(cost([a], work) / cost([b], work) for a, b in zip(theirs, mine, strict=True))
-        report.figure(work, ratio, where, ms(cost(theirs, work)), ms(cost(mine, work)), judged)
+        _ratio(report, work, shape, work, theirs, mine)
     held, we_hold = (max(one.descriptors for one in side) for side in (theirs, mine))
     report.figure("descriptors", held / we_hold, where, f"{held:,}", f"{we_hold:,}", judged)
     limit = int(shard_resources(shape.ranks, shape.shards)["limits"]["memory"].removesuffix("Mi"))
@@ -75,7 +84,6 @@ def _compare(report, shape, theirs, mine):
         all_idle_pods_millicores=1000 * sum(at_rest.cpu.values()) / at_rest.wall,
         init_on_one_sidecar_ms=1000 * median(one.sidecar_seconds for one in mine),
         init_on_all_shard_pods_ms=1000 * median(sum(one.work()["init"][0].cpu.values()) for one in mine),
-        sidecar_warnings=sum(len(one.warnings) for one in mine),
     )
 
 
@@ -83,6 +91,13 @@ def job(report, options):
     shape = options.shape
     turns = [(stock_outcome(shape.ranks, turn), outcome(shape, turn)) for turn in range(options.pairs)]
     _compare(report, shape, *zip(*turns, strict=True))
+
+
+def queued_job(report, options):
+    shape = options.shape
+    theirs, mine = stock_outcome(shape.ranks, 0, queued=True), outcome(shape, 0, brief=True, queued=True)
+    for work in "init", "barrier":
+        _ratio(report, f"queued {work}", shape, work, [theirs], [mine])
 
 
 def job_and_its_half(report, options):
@@ -94,7 +109,7 @@ def job_and_its_half(report, options):
         halves.append(outcome(half, turn, brief=True))
     job(report, options)
     for work in "init", "barrier":
-        _detail(report, half, work, halves)
+        _detail(report, work, half, work, halves)
         before, after = (cost(side, work, "busiest_process") for side in (halves, wholes))
         where, change = f"from {half}", f"{ms(before)}, then {ms(after)}"
         report.figure(f"doubled {work}", after / before, where, "", change, shape == TARGET_SHAPE)

@@ -27,6 +27,8 @@ TARGETS = {
     "init": Target("Init through the hook's join, with link set-up", 5),
     "init again": Target("The same, once linked", None),
     "barrier": Target("One store barrier", 20),
+    "queued init": Target("Init with link set-up, requests queued", None),
+    "queued barrier": Target("One store barrier, requests queued", None),
     "descriptors": Target("Descriptors in the busiest shard pod", 40),
     "projected init": Target("Projection: init with link set-up", None, 50),
     "projected barrier": Target("Projection: one store barrier", None, 50),
