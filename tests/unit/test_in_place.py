@@ -166,3 +166,9 @@ def test_a_supervised_job_that_is_still_being_deleted_is_not_taken_for_its_unsup
     pods = [replace(pod(index), attempt=1, owner_uid="new") for index in range(2)]
     plan, _ = settled(None, pods, LAUNCHED | {"attempt": 1}, jobs=jobs)
     assert [one["pod"] for group in plan.status["missing"] for one in group["pods"]] == ["p0", "p1"]
+
+
+def test_a_command_that_was_added_later_is_supervised():
+    before, _ = settled(None, [], {}, jobs=(), template=NO_COMMAND, suspend=True)
+    after, _ = settled(None, [], before.status, jobs=())
+    assert find(after.status, "RestartsInPlace")["status"] == "True"

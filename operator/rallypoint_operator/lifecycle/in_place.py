@@ -67,14 +67,18 @@ def while_preparing(facts: Facts) -> Plan | None:
 
 
 def _with_condition(facts: Facts) -> tuple[Facts, list[Event]]:
-    if find(facts.status, RESTARTS_IN_PLACE):
+    known = find(facts.status, RESTARTS_IN_PLACE)
+    reason = known.get("reason") if known else None
+    # A suspended job may be given another image.
+    if reason == _NO_PYTHON and facts.status.get("phase") != Phase.SUSPENDED:
         return facts, []
     if obstacle := supervised.obstacle(facts.job.spec):
         condition = _cannot(*obstacle)
     else:
         condition = Condition(RESTARTS_IN_PLACE, True, "Supervised", "a supervisor starts each command")
     facts = facts.changed(conditions=merged(facts.status.get("conditions", []), [condition], facts.now))
-    return facts, [] if condition.holds else [Event("Warning", condition.reason, condition.message)]
+    told = condition.holds or condition.reason == reason
+    return facts, [] if told else [Event("Warning", condition.reason, condition.message)]
 
 
 def _cannot(reason: str, why: str) -> Condition:
