@@ -139,17 +139,17 @@ def measure(shape, seconds):
         wait_until(lambda: _report(port).watched == shape.ranks, "every rank's report", 300)
         time.sleep(WARM_UP_SECONDS)
         healthy = meter.over(seconds)
+        print(f"{shape.ranks:,} ranks in {shape}")
+        print(f"busiest processes while healthy: {_shares(healthy)}", flush=True)
         report = _report(port)
         assert (report.watched, report.stall, report.straggler) == (shape.ranks, None, None), report
         verdict = _time_the_verdict(hosts, port, shape.ranks // 3)
-        stalled = meter.over(seconds / 2)
+        print(f"the verdict came {verdict:.1f} s after the last progress", flush=True)
+        print(f"busiest processes while stalled: {_shares(meter.over(seconds / 2))}", flush=True)
         began = time.monotonic()
         stacks = asyncio.run(query_stacks(shards[0], tier.PASSWORD))
-        assert [group.count for group in stacks.groups] == [1, shape.ranks - 1], stacks.unheard
-        print(f"{shape.ranks:,} ranks in {shape}")
-        print(f"busiest processes while healthy: {_shares(healthy)}")
-        print(f"the verdict came {verdict:.1f} s after the last progress")
-        print(f"busiest processes while stalled: {_shares(stalled)}")
+        heard = [group.count for group in stacks.groups]
+        assert heard == [1, shape.ranks - 1], f"the stacks came in groups of {heard}"
         print(f"every rank's stack took {time.monotonic() - began:.1f} s")
     return verdict <= VERDICT_SECONDS and healthy.busiest_process / healthy.wall < BUSIEST_SHARE
 

@@ -46,6 +46,10 @@ class JobStacks:
     requests: frozenset[str] = field(default_factory=frozenset)
     """Those that came before every one of these stacks was taken."""
 
+    @property
+    def heard(self) -> int:
+        return count_in(self.left_out) + sum(group.count for group in self.groups)
+
     @cached_property
     def unheard(self) -> str:
         """The ranks that no sidecar has spoken for, as ranges."""

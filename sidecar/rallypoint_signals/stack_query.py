@@ -23,7 +23,8 @@ async def query_stacks(shard: Address, password: str | None) -> JobStacks:
 
     def judge(view: TreeView[JobStacks]) -> None:
         nonlocal best
-        if view.state and request in view.state.requests:
+        # Pods that answered early fall silent again while late ones are still awaited.
+        if view.state and request in view.state.requests and view.state.heard >= best.heard:
             best = view.state
             if not best.unheard:
                 whole.set()
