@@ -9,7 +9,6 @@ run, say something new with a new kind.
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from msgspec import DecodeError, Struct
@@ -271,11 +270,11 @@ def encode_entry(sender: str, events: Iterable[JournalEvent]) -> bytes:
 
 def read_sound_entry(data: bytes) -> Entry | None:
     """Read in one go, an entry costs a third of what it does item by item."""
-    with suppress(DecodeError, UnicodeError, RecursionError):
-        match _read_items(data):
-            case [str(sender), *events] if str not in map(type, events):
-                return sender, events
-    return None
+    try:
+        sender, *events = _read_items(data)
+    except (DecodeError, ValueError, RecursionError):
+        return None
+    return (sender, events) if type(sender) is str and str not in map(type, events) else None
 
 
 def read_entry(data: bytes, skipped: OnUnreadable) -> Entry:

@@ -24,7 +24,7 @@ _SIDECARS_SWEPT_PER_SECOND = 2000
 _PROMPT_SECONDS = 2.0  # a deputy that takes longer to answer a sweep may have been away
 _MOST_ROUNDS = 3  # of one check, while some deputy's answer comes long after the others'
 # A snapshot costs about what an init does, so the journal may first grow by what several of them write.
-_BYTES_KEPT, _BYTES_KEPT_PER_RANK, _SNAPSHOTS_KEPT = 256 << 10, 256, 2
+_BYTES_KEPT, _BYTES_KEPT_PER_RANK, _SNAPSHOTS_KEPT = 256 << 10, 512, 2
 
 
 class RegistrarService:

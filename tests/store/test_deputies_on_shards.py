@@ -52,6 +52,16 @@ def test_direct_and_relayed_pods_meet_in_one_world_and_in_its_disputes(pods, con
     assert (join["joined"], join["nodes"]["count"]) == (6, 3)
     assert [len(ask(shard, "KEYS", JOURNALS + b"verdicts/*")) for shard in pods.shards] == [2, 1]
 
+    trickling = []
+    for rank in 1, 2, 0:
+        pod = started[2 if rank else 0]
+        if trickling:
+            pods.await_joined(len(trickling))
+        trickling.append(pod.rank().join(rank, 3, port=3))
+    space = space_of(trickling).encode()
+    [far_journal] = ask(pods.shards[1], "KEYS", JOURNALS + b"verdicts/*")
+    assert sum(space in entry for entry in ask(pods.shards[1], "LRANGE", far_journal, 0, -1)) == 1
+
     error = started[0].rank().join(5, 6).reply()["error"]
     assert "duplicate rank 5" in error and far in error and first in error
     lonely = started[2].rank().join(1, 3, port=2)

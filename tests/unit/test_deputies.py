@@ -27,6 +27,7 @@ class Asked:
     number: int
     is_join: bool
     node: str = ""
+    rank: int = 0
     of_launcher: bool = False
     space: str = ""
     released: bool = False
@@ -97,7 +98,7 @@ class History:
         sidecar, size = self.ids[pod], self.pods * self.procs + more
         standing = bool(self.launch) and port == 1
         call = journal.Call(f"node-{pod}", self.launch, "", port, standing, function, size)
-        numbers = [self._ask(sidecar, is_join=True, node=f"node-{pod}").number for _ in ranks]
+        numbers = [self._ask(sidecar, is_join=True, node=f"node-{pod}", rank=rank).number for rank in ranks]
         family = self.chance.choice(["kept", f"new-{numbers[0]}"])
         joiners = [journal.Joiner(pid, rank, family, pid) for pid, rank in zip(numbers, ranks, strict=True)]
         self.world.say(sidecar, journal.Joining(self.now(), call, joiners))
@@ -163,7 +164,11 @@ class History:
     def _end(self, some, how, used):
         numbers = [self.asked.pop(one.number).number for one in some]
         at = self.now()
-        endings = [{"node": one.node, "pid": one.number, "at": at, "how": how} for one in some if how]
+        endings = [
+            {"node": one.node, "pid": one.number, "rank": one.rank, "at": at, "how": how}
+            for one in some
+            if how
+        ]
         ended = [journal.Parted(endings), journal.Ended(at, how, "why", used, numbers)]
         return [*ended, *self._release(some)] if some else []
 

@@ -18,6 +18,8 @@ from rallypoint_contracts.lines import MAX_WORLD
 from rallypoint_engines.interface import nothing
 from rallypoint_registrar.deputy.sections import Draft, Seat
 
+_OPENINGS = frozenset({journal.Up, journal.Speaks})
+
 
 class Haste(enum.IntEnum):
     """How soon a bundle should leave."""
@@ -75,10 +77,11 @@ class Bundler:
 
     def _add_event(self, sender: str, event: JournalEvent) -> None:
         match event:
-            case journal.Joining(_, call, joiners) if _is_ordinary(event):
+            case journal.Joining() if _is_ordinary(event):
+                call = event.call
                 alike = call.launch, call.scope, call.port, call.standing, call.function, call.world
                 block = self._put(bundles.Joined, alike, sender, event, Haste.WHEN_QUIET).block
-                seats = {joiner.ticket: Seat(block, joiner.rank, call.node) for joiner in joiners}
+                seats = {joiner.ticket: (block, joiner.rank, call.node) for joiner in event.joiners}
                 self._unreleased[sender].update(seats)
                 self._unended[sender].update(seats)
             case journal.Fact():
@@ -146,26 +149,27 @@ class Bundler:
 
 
 def _block_of(pair: tuple[int, Seat | None]) -> str:
-    return pair[1].block if pair[1] else ""
+    return pair[1][0] if pair[1] else ""
 
 
 def _separable(events: list[JournalEvent]) -> Sequence[JournalEvent]:
     """Its events, if each means the same as an entry of its own."""
+    if _OPENINGS.isdisjoint(map(type, events)):
+        return events
     match events:
         case [journal.Up() as up, journal.Speaks(wire.VERSION), *rest]:
             events = [up, *rest]
         case [journal.Up(), *rest]:
             pass
         case _:
-            rest = events
-    return () if any(isinstance(event, journal.Up | journal.Speaks) for event in rest) else events
+            return ()
+    return events if _OPENINGS.isdisjoint(map(type, rest)) else ()
 
 
 def _is_ordinary(join: journal.Joining) -> bool:
     """Rank 0 is the host, which has rules of its own."""
-    ranks = [joiner.rank for joiner in join.joiners]
-    return (
-        bool(ranks)
-        and 0 <= join.call.port < 1 << 16
-        and 0 < min(ranks) <= max(ranks) < join.call.world <= MAX_WORLD
-    )
+    call = join.call
+    for joiner in join.joiners:
+        if not 0 < joiner.rank < call.world:
+            return False
+    return bool(join.joiners) and call.world <= MAX_WORLD and 0 <= call.port < 1 << 16

@@ -33,7 +33,7 @@ async def run_deputy(home: int, shard_count: int, own: Address, top: Address, se
         journals = reach(home, own)
         reach_registrar = partial(reach, 0, top) if home else lambda: journals
         try:
-            await Deputy(home, journals, reach_registrar, activity.record_unreadable).run()
+            await Deputy(home, shard_count, journals, reach_registrar, activity.record_unreadable).run()
         except BackendError as error:
             log.warning("the deputy of attempt %d stops: %s", settings.generation, error)
 

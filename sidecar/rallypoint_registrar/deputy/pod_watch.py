@@ -13,6 +13,7 @@ from rallypoint_registrar.link_watch import FRESH_SECONDS
 
 # A check waits this long for the pods that it has summoned. Any later answer costs the registrar work.
 ANSWER_SECONDS = 3.0
+_NEARLY_ALL = 0.95
 
 
 @dataclass(slots=True, eq=False)
@@ -24,32 +25,37 @@ class OpenCheck:
 
 
 class PodWatch:
-    def __init__(self) -> None:
+    def __init__(self, homes: int = 1) -> None:
         self.heard: dict[str, float] = {}  # those that have neither left nor been reported since
         self.checks: list[OpenCheck] = []
+        self._homes = homes
         self._joined: set[str] = set()
+        self._share = 0.0  # of their world, since the last seal
         self._unlinked: list[str] = []
 
     @property
-    def all_have_joined(self) -> bool:
-        return self._joined.issuperset(self.heard)
+    def has_all_joins(self) -> bool:
+        """A guess, which only saves the wait for more."""
+        return self._share * self._homes > _NEARLY_ALL and self._joined.issuperset(self.heard)
 
     def remember(self, sidecars: Iterable[str]) -> None:
         self.heard.update(dict.fromkeys(sidecars, -math.inf))
 
     def hear(self, entry: journal.Entry, at: float) -> None:
         sender, events = entry
-        kinds = set(map(type, events))
         self.heard[sender] = at
-        if journal.Joining in kinds:
-            self._joined.add(sender)
-        if journal.Down in kinds:
-            del self.heard[sender]
+        for event in events:
+            if type(event) is journal.Joining:
+                self._joined.add(sender)
+                self._share += len(event.joiners) / max(event.call.world, 1)
+            elif type(event) is journal.Down:
+                self.heard.pop(sender, None)
         for check in self.checks:
             check.unheard.discard(sender)
 
     def world_sealed(self) -> None:
         self._joined.clear()
+        self._share = 0.0
 
     def sweep(self, asked: Iterable[str], linked: Container[str]) -> bool:
         """Whether there is something to report."""

@@ -3,7 +3,7 @@
 import heapq
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 from msgspec.json import encode
 
@@ -12,13 +12,8 @@ from rallypoint_contracts.bundles import packed
 from rallypoint_contracts.ranges import runs_of
 from rallypoint_contracts.roster import MAX_ITEMS
 
-
-class Seat(NamedTuple):
-    """Where a ticket is packed."""
-
-    block: str
-    rank: int
-    node: str
+Seat: TypeAlias = tuple[str, int, str]
+"""The block in which a ticket is packed, its rank and its node."""
 
 
 @dataclass(slots=True)
@@ -65,9 +60,9 @@ class Draft:
         return bundles.Joined(plain.senders, plain.rows, *summary, packed(pods), encode(tickets))
 
     def _departed(self) -> tuple[str, bundles.Runs]:
-        return self.seats[0][0].block, list(runs_of(seat.rank for row in self.seats for seat in row))
+        return self.seats[0][0][0], list(runs_of(rank for row in self.seats for _, rank, _ in row))
 
     def _earliest(self, ends: list[journal.Ended]) -> list[tuple[float, int, str, str]]:
         rows = zip(ends, self.seats, strict=True) if ends[0].how else ()
-        deaths = ((end.at, seat.rank, seat.node, end.detail) for end, row in rows for seat in row)
+        deaths = ((end.at, rank, node, end.detail) for end, row in rows for _, rank, node in row)
         return heapq.nsmallest(MAX_ITEMS, deaths, key=itemgetter(0))

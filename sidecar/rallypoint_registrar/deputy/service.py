@@ -10,6 +10,7 @@ import json
 import math
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
@@ -31,17 +32,27 @@ _ORDERS_KEPT = 16
 _SUMMONS = wire.encode([journal.Summon()])
 
 
+def _grants(admits: Sequence[bundles.Admit]) -> list[tuple[str, bytes]]:
+    """One entry for each pod and space, however its ranks trickled in."""
+    merged: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for admit in admits:
+        for sender, numbers in zip(admit.senders, json.loads(admit.tickets), strict=True):
+            merged[sender, admit.space] += numbers
+    return [(sender, encode([journal.Grant(space, numbers)])) for (sender, space), numbers in merged.items()]
+
+
 class Deputy:
     def __init__(
         self,
         home: int,
+        shard_count: int,
         own: LinkJournals,
         reach_registrar: Callable[[], LinkJournals],
         skipped: journal.OnUnreadable,
     ) -> None:
         """`reach_registrar` is called once a pod has written, so a job without relayed pods pays no link."""
         self._home, self._own, self._reach_registrar, self._skipped = home, own, reach_registrar, skipped
-        self._bundler, self._watch = Bundler(home, secrets.token_hex(4)), PodWatch()
+        self._bundler, self._watch = Bundler(home, secrets.token_hex(4)), PodWatch(shard_count)
         self._tail = own.follow(journal.HOME_EVENTS)
         self._woken = asyncio.Event()
         self._due_at = math.inf
@@ -70,9 +81,9 @@ class Deputy:
 
     def _take(self, entries: Sequence[bytes], at: float) -> None:
         for data in entries:
-            sender, events = self._bundler.add(data)
-            if sender.isascii() and journal.home_in(sender) == self._home:
-                self._watch.hear((sender, events), at)
+            sender, _ = entry = self._bundler.add(data)
+            if sender in self._watch.heard or (sender.isascii() and journal.home_in(sender) == self._home):
+                self._watch.hear(entry, at)
         if entries:
             self._due_at = min(self._due_at, time.monotonic() + _LONGEST_HOLD)
 
@@ -99,7 +110,7 @@ class Deputy:
         haste = self._bundler.haste
         return (
             haste is Haste.NOW
-            or (haste is Haste.WHEN_QUIET and (quiet or self._watch.all_have_joined))
+            or (haste is Haste.WHEN_QUIET and (quiet or self._watch.has_all_joins))
             or time.monotonic() >= self._due_at
         )
 
@@ -129,12 +140,11 @@ class Deputy:
                 tail.trim()  # behind the answers to its checks, on the same link
 
     async def _carry_out(self, orders: bundles.Orders) -> None:
-        told: list[tuple[str, bytes]] = []
-        for admit in orders.admits:
+        if orders.admits:
             self._watch.world_sealed()
-            grants = (encode([journal.Grant(admit.space, numbers)]) for numbers in json.loads(admit.tickets))
-            told += zip(admit.senders, grants, strict=True)
-        self._tell([*told, *((sidecar, text.encode()) for sidecar, text in orders.verdicts.items())])
+        self._tell(
+            [*_grants(orders.admits), *((one, text.encode()) for one, text in orders.verdicts.items())]
+        )
         for check in orders.checks:
             linked = await self._linked(check.sidecars)
             summoned = self._watch.begin(check, linked, time.monotonic())
