@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from rallypoint_hook.names import SOCKET
 from rallypoint_sidecar.app import run_sidecar
-from rallypoint_sidecar.gateway import service, tickets
+from rallypoint_sidecar.gateway import head_start, tickets
 
 PODS_PER_HOST = 256  # a pod with 16 links takes 50 descriptors
 
@@ -19,7 +19,7 @@ class PodHost:
         self._warnings = BufferingHandler(capacity=10**6)
         logging.getLogger().addHandler(self._warnings)
         # Simulated ranks import no hook, and a copy for each pod would fill the memory.
-        patch.object(service, "deliver", lambda folder: folder.mkdir()).start()
+        patch.object(head_start, "deliver", lambda folder: folder.mkdir()).start()
         gc.set_threshold(50_000)  # each collection would walk all the pods' objects
 
     async def start(self, pods):
