@@ -77,7 +77,10 @@ class Evidence(Struct):
 
 
 class Waited(Struct, frozen=True, array_like=True):
-    """How often ranks were sampled, and how often found waiting, in each part of the last half minute."""
+    """How often ranks were sampled, and how often found waiting, in each part of the last two minutes.
+
+    The first part is the long one, and the others make up the last half minute.
+    """
 
     samples: tuple[int, ...] = ()
     waits: tuple[int, ...] = ()
@@ -85,6 +88,10 @@ class Waited(Struct, frozen=True, array_like=True):
     @property
     def share(self) -> float:
         return sum(self.waits) / (sum(self.samples) or 1)
+
+    @property
+    def recent(self) -> "Waited":
+        return Waited(self.samples[1:], self.waits[1:])
 
 
 class RankWaited(Struct, frozen=True, array_like=True):
@@ -109,7 +116,7 @@ class WorldMotion(Struct, omit_defaults=True):
     """How many have moved steadily for long enough to count in `waited`."""
     waited: Waited = Waited()
     busiest: tuple[RankWaited, ...] = ()
-    """Those of them that wait least."""
+    """Those of them that have waited least of late."""
     evidence: Evidence | None = None
 
 
@@ -132,7 +139,7 @@ class Inquiry(Struct, frozen=True, omit_defaults=True):
 
 
 def busiest_of(ranks: Iterable[RankWaited]) -> tuple[RankWaited, ...]:
-    return tuple(nsmallest(MAX_BUSIEST, ranks, key=lambda one: (one.waited.share, one.rank)))
+    return tuple(nsmallest(MAX_BUSIEST, ranks, key=lambda one: (one.waited.recent.share, one.rank)))
 
 
 def sum_waited(parts: Iterable[Waited]) -> Waited:

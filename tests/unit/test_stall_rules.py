@@ -228,6 +228,11 @@ def test_a_slow_rank_is_found_within_a_minute_and_forgotten_once_it_keeps_up(siz
     assert gang.run(40).straggler is None
 
 
+def test_where_all_wait_much_it_takes_longer():
+    gang = sampled([0.52, 0.52, 0.36, 0.52])
+    assert {found.rank for _ in range(200) if (found := gang.run(1).straggler)} == {2}
+
+
 def test_neither_one_long_pause_nor_one_idle_rank_makes_a_straggler():
     paused, idle = sampled([0.02] * 4), sampled([0.9, 0.02, 0.02, 0.02])
     for second in range(100):

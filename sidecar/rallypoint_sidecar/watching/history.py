@@ -10,6 +10,7 @@ _PARTS = 3
 _FEWEST_BEATS, _USUAL_BEATS, _MOST_BEATS = 24, 36, 300
 # A few steps say nothing of a rank's speed, so the window grows for a job whose steps are long.
 _FEWEST_MOVES, _USUAL_MOVES = 4, 18
+_EARLIER_BEATS = 90
 _RATE_BEATS = 10
 
 
@@ -25,6 +26,8 @@ class BeatHistory:
     def __init__(self) -> None:
         self._seconds = deque[_Second]()
         self._moves = 0
+        self._earlier = deque[_Second]()
+        self._earlier_samples = self._earlier_waits = 0
 
     def add(self, beat: BeatLine, now: float) -> None:
         seconds = self._seconds
@@ -32,7 +35,17 @@ class BeatHistory:
         seconds.append(_Second(now, beat.issued, moved, beat.samples, beat.waits))
         self._moves += moved
         while len(seconds) > (_USUAL_BEATS if self._moves > _USUAL_MOVES else _MOST_BEATS):
-            self._moves -= seconds.popleft().moved
+            self._moves -= seconds[0].moved
+            self._retire(seconds.popleft())
+
+    def _retire(self, second: _Second) -> None:
+        self._earlier.append(second)
+        self._earlier_samples += second.samples
+        self._earlier_waits += second.waits
+        if len(self._earlier) > _EARLIER_BEATS:
+            oldest = self._earlier.popleft()
+            self._earlier_samples -= oldest.samples
+            self._earlier_waits -= oldest.waits
 
     def rate(self, now: float) -> float:
         if not self._seconds:
@@ -49,4 +62,7 @@ class BeatHistory:
         parts = [slice(len(moves) * n // _PARTS, len(moves) * (n + 1) // _PARTS) for n in range(_PARTS)]
         if any(sum(moves[part]) < _FEWEST_MOVES for part in parts):
             return None
-        return Waited(tuple(sum(samples[part]) for part in parts), tuple(sum(waits[part]) for part in parts))
+        return Waited(
+            (self._earlier_samples, *(sum(samples[part]) for part in parts)),
+            (self._earlier_waits, *(sum(waits[part]) for part in parts)),
+        )

@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec.structs import replace
+
 from rallypoint_contracts.motion import RankWaited, Waited, WorldMotion, sum_waited
 from rallypoint_contracts.stalls import Straggler
 
@@ -15,9 +17,23 @@ def find_straggler(world: WorldMotion, known: Straggler | None) -> Straggler | N
     """`known` is the last answer, which stands on weaker evidence than a new one needs."""
     if world.size < 2 or world.sampled != world.size:
         return None
-    for one in world.busiest:
-        if known and one.rank == known.rank and _gap(world, one) >= _GAP_TO_STAY:
-            return _straggler(world, one)
+    recent = replace(
+        world,
+        waited=world.waited.recent,
+        busiest=tuple(replace(one, waited=one.waited.recent) for one in world.busiest),
+    )
+    for one in recent.busiest:
+        if known and one.rank == known.rank and _gap(recent, one) >= _GAP_TO_STAY:
+            return _straggler(recent, one)
+    # Where all ranks wait much, as on a slow network, half a minute has too few samples.
+    return _slowest(recent) or _slowest(replace(world, busiest=_by_share(world.busiest)))
+
+
+def _by_share(ranks: tuple[RankWaited, ...]) -> tuple[RankWaited, ...]:
+    return tuple(sorted(ranks, key=lambda one: one.waited.share))
+
+
+def _slowest(world: WorldMotion) -> Straggler | None:
     one = world.busiest[0]
     others = _others(world, one)
     steady = all(

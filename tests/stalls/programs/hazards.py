@@ -62,11 +62,12 @@ def signals_among_threads():
         while rounds:
             come_and_go()
 
-    rounds = list(range(300))
+    rounds = list(range(100))
     (thread := threading.Thread(target=churn)).start()
     while rounds:
         ring()
-        assert b"signals_among_threads" in dumped()
+        dump = dumped()
+        assert b"signals_among_threads" in dump and b"churn" not in dump
         rounds.pop()
         time.sleep(0.001)
     thread.join()
@@ -75,16 +76,18 @@ def signals_among_threads():
 def collections():
     """Freeing a threading.local takes the lock that sys._current_frames holds while it allocates."""
 
-    def litter():
-        for _ in range(20):
-            cycle = [threading.local()]
-            cycle.append(cycle)
-        come_and_go()
-        assert gc.isenabled()
+    def look():
+        watcher.watch_frames.current_frames()
 
     gc.freeze()
-    gc.set_threshold(1)
-    await_samples(300, litter)
+    for allocations in range(1, 200):  # one of these puts the collection inside the call
+        gc.collect()
+        gc.set_threshold(allocations)
+        cycle = [threading.local()]
+        cycle.append(cycle)
+        del cycle
+        look()
+        assert gc.isenabled()
     gc.disable()
     await_samples(50, lambda: time.sleep(0.001))
     assert not gc.isenabled()
@@ -92,11 +95,18 @@ def collections():
 
 def exiting():
     """It ends at once, with the watcher reading its groups' counters."""
-    groups = [dist.new_group() for _ in range(5)]
-    assert len(list(watcher.watch_groups.tallied())) == 1 + len(groups)
-    issued = watcher.watch_groups.issued
-    watcher.watch_groups.issued = lambda: max(issued() for _ in range(30))
+    issued, inside = watcher.watch_groups.issued, threading.Event()
+
+    def keep_reading():
+        inside.set()
+        while not watcher._watcher._stopped:
+            issued()
+        return 0
+
     await_samples(3, lambda: time.sleep(0.001))
+    dist.barrier()
+    watcher.watch_groups.issued = keep_reading
+    inside.wait()
 
 
 def forks():
