@@ -32,7 +32,6 @@ AT = {
 }
 BAD_ROW = f"crashed (exit code 1: ValueError: bad row) {AT['raises']}"
 LEFT = "exited while other ranks still needed it"
-ROUNDS = int(os.environ.get("RALLYPOINT_TEST_ROUNDS", 1))
 
 
 class Forked:
@@ -103,7 +102,8 @@ def verdict(job, nodes):
     return wait_until(ended, "a verdict", PATIENCE)
 
 
-def test_the_rank_that_ends_first_is_named_however_it_ends(nursery, new_job):
+@pytest.mark.parametrize("_", [0, *(pytest.param(again, marks=pytest.mark.full) for again in range(1, 10))])
+def test_the_rank_that_ends_first_is_named_however_it_ends(nursery, new_job, _):
     job = new_job(3)
     ways = {
         "raises": (1, BAD_ROW),
@@ -118,7 +118,7 @@ def test_the_rank_that_ends_first_is_named_however_it_ends(nursery, new_job):
         "returns": (1, LEFT),
         "destroys": (1, f"{LEFT} (it left {AT['destroys']})"),
     }
-    for way, (code, words) in [*ways.items()] * ROUNDS:
+    for way, (code, words) in ways.items():
         with started(nursery, job, ENDS, way) as nodes:
             found, line = verdict(job, nodes)
             assert (way, found, line[: len(words) + 17]) == (way, code, f"rank 2 in node 2 {words}")

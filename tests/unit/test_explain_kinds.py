@@ -230,6 +230,14 @@ def test_ranks_of_different_groups_are_not_compared():
     assert blamed(first_cause(log)) is None
 
 
+@pytest.mark.parametrize("kind", ["exception", "odd exception", "nccl oom", "other collective"])
+@pytest.mark.parametrize("margin", ["    ", "> ", "Nov  9 08:00:00 gpu python[7]: "])
+def test_a_log_that_was_quoted(kind, margin):
+    ranks, rank, words = KINDS[kind]
+    report = first_cause([margin + line for line in job_logs.joined(ranks, random.Random(0))])
+    assert (blamed(report), words in report) == (rank, True)
+
+
 def test_several_files_or_their_folder(tmp_path):
     for rank, one in enumerate(KINDS["exception"][0]):
         (tmp_path / f"rank{rank}.log").write_text("\n".join(line.partition(": ")[2] for line in one.lines))

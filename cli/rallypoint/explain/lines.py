@@ -9,6 +9,7 @@ from rallypoint_operator.diagnosis.text import TERMINAL_ESCAPE, without_colours
 
 BLOCK_BYTES = 256 * 1024
 _REACH = 2000  # how far a message may extend on each side of its anchor
+_DIGITS = b"0123456789"
 _COLOURS = re.compile(TERMINAL_ESCAPE.pattern.encode())
 _MESSAGE_FIELDS = ("log", "message", "msg", "textPayload", "line")
 _SOURCE_FIELDS = ("pod", "pod_name", "host", "hostname")
@@ -56,8 +57,10 @@ def _spans(block: bytes, anchors: Sequence[bytes], reads_on: Callable[[], bool])
 
 
 def _hits(lines: bytes, anchors: Sequence[bytes]) -> list[int]:
+    # But for its numbers, a training log says the same few things over and over.
+    gist = b"\n".join(set(lines.translate(None, _DIGITS).split(b"\n")))
     hits = []
-    for anchor in anchors:
+    for anchor in (one for one in anchors if one.translate(None, _DIGITS) in gist):
         hit = lines.find(anchor)
         while hit >= 0:
             hits.append(hit)

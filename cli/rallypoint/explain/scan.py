@@ -63,8 +63,8 @@ class _Scanner:
 
     def _read_line(self, line_number: int, raw: str, said: Said) -> None:
         traceback = self._tracebacks.read(said.speaker, said.body, line_number)
-        if traceback and traceback.open and said.body.startswith("    "):
-            return  # the program's source, whatever it says
+        if traceback and traceback.is_source(said.body):
+            return
         if not (found := _recognise(said, traceback) or self._as_last_error(said, line_number)):
             return
         signature, match = found
@@ -176,7 +176,7 @@ def _recognise(said: Said, traceback: Traceback | None) -> tuple[Signature, re.M
         match = signature.regex.search(body)
         if match and (signature not in NEED_TRACEBACK or _is_raised(match, said, traceback)):
             return signature, match
-    if traceback and traceback.open and traceback.frames and (match := ANY_RAISED.regex.match(body)):
+    if traceback and traceback.open and traceback.frames and (match := ANY_RAISED.regex.match(body.lstrip())):
         return ANY_RAISED, match
     return None
 

@@ -24,9 +24,20 @@ class Traceback:
     harmless: bool = False
     """Python has ignored the exception, or it only wraps an error of torch.distributed."""
 
+    indent: int = 2
+    """Of its frames."""
+
+    def is_source(self, body: str) -> bool:
+        """A line of the program, which is no message, whatever it says."""
+        return self.open and _indent_of(body) > self.indent
+
     @property
     def place(self) -> str:
         return place_among(reversed(self.frames))
+
+
+def _indent_of(body: str) -> int:
+    return len(body) - len(body.lstrip(" "))
 
 
 class Tracebacks:
@@ -52,7 +63,7 @@ class Tracebacks:
             known = self._begin(speaker, line_number)
         if known and frame:
             known.frames = [*known.frames[-_MOST_FRAMES:], (frame[1] or frame[3], int(frame[2] or frame[4]))]
-            self._lines_to_read = _READ_ON
+            known.indent, self._lines_to_read = _indent_of(body), _READ_ON
         return None if frame else known
 
     def ended(self, speaker: Speaker, ours: bool) -> None:

@@ -152,6 +152,8 @@ class _Effects:
         return killed and (after_timeout or exit.order > self._first_stop)
 
     def include(self, failure: Sighting) -> bool:
+        if failure.signature.error_class == "hardware":
+            return False
         if failure.time is not None and failure.time > self._too_late:
             return True
         if failure.weight is Weight.EXIT and self._ends_the_clearing_up(failure):
@@ -174,7 +176,7 @@ def _worth_without_a_culprit(trouble: Sighting) -> tuple[bool, bool, Weight]:
 def _at_fault(cause: Sighting, alike: Sequence[Sighting], errors: Sequence[Sighting]) -> list[int]:
     if "culprit" in cause.facts:
         named = {int(rank) for rank in cause.facts["culprit"].split(",")}
-        return sorted(named - {one.rank for one in errors if one.is_of_victim})
+        return sorted(named - {one.rank for one in errors if one.is_of_victim and one.kind != cause.kind})
     if cause.is_of_victim or cause.signature.shared or cause.weight is Weight.OUTSIDE or cause.rank is None:
         return []
     victims = {one.rank for one in errors if one.is_of_victim}
