@@ -46,7 +46,9 @@ def start() -> None:
 
 
 def _at_exit() -> None:
-    if hasattr(sys, "last_value") or f"{__package__}.gateway" in sys.modules:
+    # After an interrupt, the imports below would make Python forget it, and exit with 1 in place of 130.
+    raised = hasattr(sys, "last_value") and not isinstance(sys.last_value, KeyboardInterrupt)
+    if raised or f"{__package__}.gateway" in sys.modules:
         try:
             from . import endings
         except Exception:  # the program may have run out of memory or of descriptors
