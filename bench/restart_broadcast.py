@@ -40,9 +40,10 @@ class SimulatedPod:
         self.heard = {}
         self._plan, self._channels, self._signals, self.order = plan, channels, None, None
 
+    def leave(self):
+        self._signals.close()
+
     def serve(self, generation):
-        if self._signals:
-            self._signals.close()
         self._signals = PodSignals(self.report.slot, generation, self._channels, len(self._channels) - 1)
         self._feed = self._signals.open(RESTARTS, self._muster, self._obey)
 
@@ -78,8 +79,9 @@ async def all_hear(pods, *order):
 
 async def begin_generation(addresses, generation):
     engine = ShardedEngine(addresses, LinkSettings(generation, None, 60), Activity())
-    while engine.unready:
-        await asyncio.sleep(0.02)
+    async with asyncio.timeout(60):
+        while engine.unready:
+            await asyncio.sleep(0.02)
     await engine.close()
 
 
@@ -109,6 +111,8 @@ async def measure(shards, count):
         pods[count // 2].crash()
         stop, start = await all_hear(pods, "prepare", attempt + 1), await all_hear(pods, "run", attempt + 1)
         rounds.append((stop - began, start - began, cpu_of(shards[0]) - busy, (busy - before) / IDLE_SECONDS))
+        for pod in pods:
+            pod.leave()
     for link in links:
         link.cancel()
     assert all(pod.report.attempt == RESTARTS_MEASURED for pod in pods)
