@@ -2,11 +2,12 @@
 
     rallypoint run --nodes 2 --max-restarts 1 -- python examples/resume.py --crash-at 25 /tmp/line.pt
 
-It ends with the same weights however often it is restarted. Only the rehearsed crash knows about Rallypoint.
+It ends with the same weights however often it is restarted. Only the rehearsed faults know of Rallypoint.
 """
 
 import argparse
 import os
+import time
 from pathlib import Path
 
 import torch
@@ -68,12 +69,16 @@ def main():
     parser.add_argument("checkpoint", type=Path, help="a file that every node can reach")
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--crash-at", type=int, help="the step at which the last rank fails, the first time")
+    parser.add_argument("--hang-at", type=int, help="the step at which it hangs, the first time")
     options = parser.parse_args()
 
     def rehearse(step):
         first_attempt = os.environ.get("RALLYPOINT_ATTEMPT", "0") == "0"
-        if first_attempt and step == options.crash_at and dist.get_rank() == dist.get_world_size() - 1:
-            raise RuntimeError("a rehearsed crash")
+        if first_attempt and dist.get_rank() == dist.get_world_size() - 1:
+            if step == options.crash_at:
+                raise RuntimeError("a rehearsed crash")
+            if step == options.hang_at:
+                time.sleep(3600)
 
     dist.init_process_group("gloo")
     train(options.checkpoint, options.steps, rehearse)
