@@ -2,13 +2,15 @@
 
     PYTHONPATH=tests unshare --map-root-user --net python -m bench.stalls
 
-Shards, sidecars and the signal tree are real. Ranks are simulated: they hand their lines to the sidecar's
-code without a socket. Each is in a group of all, one of its pod, and one across pods, and has 30 frames.
+Shards, relays, the sidecars' links and the signal tree are real. Ranks are simulated: each is in a group of
+all, one of its pod and one across pods, and has 30 frames. One machine cannot do all the pods' work, so the
+sidecar's own code builds a pod's report only after each order, and that is sent each second with a new clock.
 """
 
 import argparse
 import asyncio
 import contextlib
+import gc
 import random
 import socket
 import subprocess
@@ -22,17 +24,20 @@ from bench.startup.helpers import ask_all, helpers
 from bench.startup.meter import Meter
 from bench.startup.pods import PodHost
 from rallypoint_contracts import stalls, wire
-from rallypoint_contracts.frames import CodeFrame, RankStack
-from rallypoint_contracts.motion import Blocked, Lane
+from rallypoint_contracts.frames import CodeFrame
+from rallypoint_contracts.motion import MOTION, Blocked, Lane
+from rallypoint_contracts.stacks import JobStacks, StackGroup
 from rallypoint_contracts.watch_lines import BeatLine, RankLine, SightLine, WatcherLine
+from rallypoint_hook.names import LOOK
 from rallypoint_sidecar import app
-from rallypoint_sidecar.watching.service import Watching
+from rallypoint_sidecar.watching.board import RankBoard
 from rallypoint_signals.stack_query import query_stacks
 from support.processes import http_get, wait_until
 
 VERDICT_SECONDS, BUSIEST_SHARE = 20, 0.10
-# By then each report holds all the samples that it ever will.
-WARM_UP_SECONDS = 35
+# With so long a past, a report holds all the samples that it ever will.
+PAST_SECONDS = 36
+SETTLING_SECONDS = 5
 RATE = 20
 _TORCH = "/opt/conda/lib/python3.11/site-packages/torch"
 _MODEL = [CodeFrame(f"{_TORCH}/nn/modules/module.py", 1700 + depth, "_call_impl") for depth in range(28)]
@@ -42,66 +47,93 @@ LOADING = (_STEP, CodeFrame("/workspace/train.py", 88, "next_batch"))
 
 
 class SimulatedRank:
-    def __init__(self, pod, number, host):
-        self.number, self._pod, self._host = number, pod, host
-        per_pod = tier.RANKS_PER_POD
-        self.lanes = (
+    def __init__(self, board, number, host):
+        self.number, self._board, self._host = number, board, host
+        per_pod, now = tier.RANKS_PER_POD, time.monotonic()
+        self._lanes = (
             Lane("all", host.world, 0),
             Lane(f"pod {number // per_pod}", per_pod, 1),
             Lane(f"across {number % per_pod}", host.world // per_pod, 2),
         )
+        board.hear(self, WatcherLine(pid=number + 1), now - PAST_SECONDS)
+        board.hear(self, RankLine("world", number, host.world, self._lanes), now - PAST_SECONDS)
+        for second in range(PAST_SECONDS):
+            board.hear(
+                self, BeatLine(RATE * second, 0, True, 5, random.randrange(3)), now - PAST_SECONDS + second
+            )
 
-    def beat(self):
-        host, now = self._host, time.monotonic()
-        still = max(now - host.stops_at, 0)
-        waits = 5 * (self.number != host.culprit) if still else random.randrange(3)
-        return BeatLine(int(RATE * min(now, host.stops_at)), still, bool(waits), 5, waits)
+    @property
+    def frames(self):
+        return LOADING if self.number == self._host.culprit else WAITING
 
     def ask(self, request):
-        host, counts = self._host, {lane.name: 1000 for lane in self.lanes}
-        still = max(time.monotonic() - host.stops_at, 0)
-        if self.number == host.culprit:
+        still, counts = self._host.still, {lane.name: 1000 for lane in self._lanes}
+        if self.number == self._host.culprit:
             sight = SightLine(LOADING, still, counts=counts)
         else:
             sight = SightLine(WAITING, still, Blocked.YES, True, counts | {"all": 1001})
-        asyncio.get_running_loop().call_soon(self._pod.hear, self, sight)
-
-    def examine(self, silent_for, may_signal):
-        return RankStack(silence="unknown")
+        self._board.hear(self, sight, time.monotonic())
 
 
-class SimulatedPod(Watching):
-    def hear(self, rank, line):
-        self._hear(rank, line)
+class SimulatedPod:
+    """In the place of a sidecar's `Watching`."""
 
-    async def run(self, index, host):
-        first = index * tier.RANKS_PER_POD
-        ranks = [SimulatedRank(self, number, host) for number in range(first, first + tier.RANKS_PER_POD)]
-        for rank in ranks:
-            self.hear(rank, WatcherLine(pid=rank.number + 1))
-            self.hear(rank, RankLine("world", rank.number, host.world, rank.lanes))
-        while True:
-            for rank in ranks:
-                self.hear(rank, rank.beat())
-            await asyncio.sleep(1)
+    def __init__(self, signals, index, host):
+        self._signals, self._index, self._host = signals, index, host
+        self._board = RankBoard(signals.pod)
+
+    def train(self):
+        numbers = range(self._index * tier.RANKS_PER_POD, (self._index + 1) * tier.RANKS_PER_POD)
+        self._ranks = [SimulatedRank(self._board, number, self._host) for number in numbers]
+        self._motion = self._board.read(time.monotonic())
+        # Real pods do not report in step.
+        asyncio.get_running_loop().call_later(random.random(), self._open)
+
+    def _open(self):
+        self._feed = self._signals.open(MOTION, self._read, self._obey)
+
+    def _read(self):
+        self._motion.worlds["world"].still = round(self._host.still, 1)
+        return self._motion
+
+    def _obey(self, inquiry):
+        self._board.obey(inquiry, time.monotonic())
+        for rank in self._ranks:
+            rank.ask(LOOK)
+        self._motion = self._board.read(time.monotonic())
+        asyncio.get_running_loop().call_later(0.1, self._feed.hurry)
+
+    async def stacks(self):
+        return [self._stack(rank) for rank in self._ranks]
+
+    def _stack(self, rank):
+        frames = tuple((frame.file, frame.line, frame.function) for frame in rank.frames)
+        return JobStacks(self._host.world, (StackGroup(str(rank.number), (self._signals.pod,), frames),))
 
 
 class WatchedHost(PodHost):
     def __init__(self):
         super().__init__()
-        self.world, self.culprit, self.stops_at, self._pods = 0, None, float("inf"), []
+        self.world, self.culprit, self._stops_at, self._pods = 0, None, float("inf"), []
         patch.object(app, "open_watching", self._open).start()
 
-    def _open(self, signals, hook_dir):
-        self._pods.append((SimulatedPod(signals), int(hook_dir.name)))
-        return contextlib.nullcontext(self._pods[-1][0])
+    @property
+    def still(self):
+        return max(time.monotonic() - self._stops_at, 0)
 
-    def train(self, world):
+    def _open(self, signals, hook_dir):
+        self._pods.append(SimulatedPod(signals, int(hook_dir.name), self))
+        return contextlib.nullcontext(self._pods[-1])
+
+    async def train(self, world):
         self.world = world
-        self._running += [asyncio.create_task(pod.run(index, self)) for pod, index in self._pods]
+        for pod in self._pods:
+            pod.train()
+            await asyncio.sleep(0)
+        gc.freeze()
 
     def stall(self, culprit, at):
-        self.culprit, self.stops_at = culprit, at
+        self.culprit, self._stops_at = culprit, at
 
 
 def _report(port):
@@ -137,7 +169,7 @@ def measure(shape, seconds):
         meter, port = Meter(shard.process.pid for shard in started), started[0].metrics_port
         ask_all(hosts, "train", shape.ranks)
         wait_until(lambda: _report(port).watched == shape.ranks, "every rank's report", 300)
-        time.sleep(WARM_UP_SECONDS)
+        time.sleep(SETTLING_SECONDS)
         healthy = meter.over(seconds)
         print(f"{shape.ranks:,} ranks in {shape}")
         print(f"busiest processes while healthy: {_shares(healthy)}", flush=True)
