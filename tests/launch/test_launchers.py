@@ -89,6 +89,20 @@ def test_a_restart_never_sees_what_stragglers_write(new_job, backend):
     assert re.findall("stale writes: (.*)", output) == ["0 and 0"] * 2
 
 
+@pytest.mark.full
+def test_a_restart_through_deputies_gets_fresh_keys(new_job, services):
+    tier = services.tier(2)
+    job = new_job(shards=tier, flags=["--relays", ",".join(shard.relay.address for shard in tier)])
+    nodes = job.start_all("torchrun --max_restarts 3 $PROGRAMS/straggles.py")
+    nodes[1].await_output("exitcode: 3")
+    job.await_held(1)
+    (job.folder / "notice").touch()
+    output = succeed(nodes)
+    assert counted(output) == everyone(2)
+    assert re.findall("stale writes: (.*)", output) == ["0 and 0"] * 2
+    assert [shard.metric("shard_relayed_sidecars") for shard in tier] == [1, 1]
+
+
 @old_torch
 @pytest.mark.not_on_torch(2, 3)  # its launcher closes the rendezvous whenever it restarts workers
 def test_c10d_takes_in_a_late_node(new_job):

@@ -86,19 +86,28 @@ def test_restarts_of_either_shard_are_a_pause_and_no_event_counts_twice(pods):
     assert pods.roster()["deaths"] == []
 
 
-def test_a_frozen_deputy_is_not_taken_for_dead_pods_and_a_restarted_one_still_finds_them(pods):
-    near, far, doomed = pods.start(*named(0, 1, 1))
-    for rank, pod in (1, far), (2, doomed):
-        pod.rank().join(rank, 3)
-    pods.await_joined(2)
+def test_a_frozen_deputy_is_not_taken_for_dead_pods(pods):
+    near, far = pods.start(*named(0, 1))
+    far.rank().join(1, 3)
+    pods.await_joined(1)
     pods.shards[1].process.send_signal(signal.SIGSTOP)
-    doomed.kill()
     rival = near.rank().join(1, 3)  # so `far` is summoned, and cannot hear it
     assert rival.reply(timeout=UNLINKED_SECONDS + 4) is None
-    assert pods.roster()["sidecars"]["nodes"]["count"] == 3
+    assert pods.roster()["sidecars"]["nodes"]["count"] == 2
 
     restart(pods.shards[1])
     assert "duplicate rank 1" in rival.reply()["error"]
+
+
+@pytest.mark.full
+def test_a_restarted_deputy_finds_the_pods_that_died_meanwhile(pods):
+    far, doomed = pods.start(*named(1, 1))
+    for rank, pod in (1, far), (2, doomed):
+        pod.rank().join(rank, 3)
+    pods.await_joined(2)
+    pods.shards[1].kill()
+    doomed.kill()
+    pods.shards[1].start().ready()
     wait_until(lambda: pods.pending()["missing"]["ranges"] == "0,2", "the dead rank to count as missing")
 
 
