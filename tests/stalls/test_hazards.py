@@ -12,7 +12,7 @@ from support.forked_jobs import PROGRAMS, Forker, kill_tree
 from support.processes import wait_until
 
 HAZARDS = PROGRAMS / "hazards.py"
-ON_EVERY_RELEASE = ("exiting", "collections", "forks", "reinits")
+ON_EVERY_RELEASE = ("exiting", "reinits")
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def check_harmless(job, hazard, **options):
 @pytest.mark.parametrize(
     "hazard",
     [
-        *ON_EVERY_RELEASE,
+        *(*ON_EVERY_RELEASE, "collections", "forks"),
         *("signals_among_threads", "no_handler", "own_handler_first", "own_handler_later"),
         *("waits_for_its_signal", "loaders", "tensors_are_freed", "broken_torch", "unnoticed"),
         pytest.param("compiled_traffic", marks=pytest.mark.needs_torch(2, 3)),

@@ -18,7 +18,14 @@ OWN_PIDS = ("unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc
     ("flags", "launcher", "case", "mark", "node"),
     [
         (["--nodes", "3"], [*OWN_PIDS, PYTHON], "blocked_with_gil", "blocked_with_gil", 2),
-        (["--nodes", "2", "--procs-per-node", "2", "--shards", "2"], ["torchrun"], "prefetching", "nap", 1),
+        pytest.param(
+            ["--nodes", "2", "--procs-per-node", "2", "--shards", "2"],
+            ["torchrun"],
+            "prefetching",
+            "nap",
+            1,
+            marks=pytest.mark.full,
+        ),
     ],
     ids=["in PID namespaces", "shards and torchrun"],
 )
