@@ -58,6 +58,10 @@ def first_failure(endings: Iterable[ProcessEnd], exits: Iterable[ProcessEnd] = (
     known = sorted(_with_watchdogs(list(_with_exits(endings, exits))), key=_when)
     victims = [one for one in known if one.get("excuse", "stopped") != "stopped"]
     failed = [one for one in known if is_own_failure(one)]
+    # One that went without a word or a code, and that nobody missed, may just have called os._exit(0).
+    missed_at = victims[0]["at"] if victims else inf
+    if sure := [one for one in failed if one["how"] != "vanished" or "code" in one]:
+        failed = sure if sure[0]["at"] <= missed_at else failed
     if not victims:
         return Blame(failed[0] if failed else None, None)
     witness = victims[0]
@@ -137,7 +141,7 @@ def _on_ended_node(processes: Sequence[ProcessEnd], whole: ProcessEnd) -> list[P
     """A command's exit is that of one of its ranks, or else a failure of its own."""
     ranks = [one for one in processes if "rank" in one]
     if whole.get("code") == 0:
-        return [{"code": 0, **one} if is_clean(one) else one for one in ranks]
+        return [one if "excuse" in one or one["how"] == "awaited" else {**one, "code": 0} for one in ranks]
     if whole["how"] == "removed":
         return [*ranks, whole]
     if killed := _killed_together(whole, ranks):

@@ -47,7 +47,9 @@ class ProcessEnd(TypedDict, total=False):
 
 def is_clean(ending: ProcessEnd) -> bool:
     """It has gone or is going, and nothing says that it failed."""
-    return ending["how"] in ("exited", "left") and not (ending.get("code") or "excuse" in ending)
+    if "excuse" in ending:
+        return False
+    return ending["code"] == 0 if "code" in ending else ending["how"] in ("exited", "left")
 
 
 def sort_of(ending: ProcessEnd) -> str:

@@ -1,5 +1,6 @@
 """Imports PyTorch once. Each connection then gets a forked Python, which runs a script to its real end."""
 
+import gc
 import json
 import os
 import runpy
@@ -9,6 +10,7 @@ import sys
 
 import torch.distributed.run
 
+gc.freeze()  # or each child, as it ends, would copy all of PyTorch
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 listener = socket.socket(fileno=int(sys.argv[1]))
 while True:
