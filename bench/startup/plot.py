@@ -8,10 +8,10 @@ from bench.startup.targets import TARGETS
 WIN, LOSS = "#1f6fb2", "#d9722b"
 _SHOWN = {
     "init": "Init with link set-up, CPU",
+    "queued init": "The same, requests queued",
     "init again": "Init once linked, CPU",
-    "queued init": "Init with link set-up, requests queued, CPU",
     "barrier": "One store barrier, CPU",
-    "queued barrier": "One store barrier, requests queued, CPU",
+    "queued barrier": "A barrier, requests queued",
     "descriptors": "Descriptors",
     "gloo": "Gloo's default init, CPU",
     "get": "One get, time",

@@ -95,9 +95,12 @@ def job(report, options):
 
 def queued_job(report, options):
     shape = options.shape
-    theirs, mine = stock_outcome(shape.ranks, 0, queued=True), outcome(shape, 0, brief=True, queued=True)
+    theirs = stock_outcome(shape.ranks, 0), stock_outcome(shape.ranks, 0, queued=True)
+    mine = outcome(shape, 0, brief=True, queued=True)
     for work in "init", "barrier":
-        _ratio(report, f"queued {work}", shape, work, [theirs], [mine])
+        # A low priority can also make stock's server dearer, which must not count for us.
+        cheaper = min(theirs, key=lambda one, work=work: cost([one], work))
+        _ratio(report, f"queued {work}", shape, work, [cheaper], [mine])
 
 
 def job_and_its_half(report, options):
