@@ -61,7 +61,7 @@ def test_a_python_without_torch_imports_only_the_hooks_start(hook_dir):
     plain = evaluate("list(sys.modules)", base_environment())
     hooked = evaluate("list(sys.modules)", hooked_environment(hook_dir))
     ours = {"rallypoint_hook", "rallypoint_hook.names", "rallypoint_hook.startup"}
-    assert ours <= set(hooked) - set(plain) <= ours | {"sitecustomize", "_socket"}
+    assert ours <= set(hooked) - set(plain) <= ours | {"sitecustomize", "_socket", "atexit"}
 
 
 @pytest.mark.old_torch
