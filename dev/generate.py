@@ -97,7 +97,8 @@ def field_reference(crd):
         "# DistributedJob fields\n",
         "`apiVersion: rallypoint.dev/v1alpha1`, `kind: DistributedJob`, short name `djob`.\n",
         "## spec\n",
-        f"{parts['spec']['description']} Only these can change after creation: "
+        f"{parts['spec']['description']} Every field can change while the job is Suspended or Failed. "
+        "While it runs, only these can: "
         f"{', '.join(f'`{name}`' for name in MUTABLE_FIELDS)}.\n",
         *header,
         *rows(parts["spec"]),

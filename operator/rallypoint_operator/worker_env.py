@@ -167,6 +167,9 @@ def wrap_container(container: Mapping[str, Any], variables: Mapping[str, str]) -
                 for entry in own
             ]
             ours.append(user_base)
+    elif not container.get("envFrom"):
+        # Elsewhere the start script or the hook does this, and so leaves an image's own value alone.
+        ours.append({"name": "PYTHONUNBUFFERED", "value": "1"})
     taken = {entry["name"] for entry in own}
     wrapped["env"] = [entry for entry in ours if entry["name"] not in taken] + own
     return wrapped

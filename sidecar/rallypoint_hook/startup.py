@@ -26,6 +26,11 @@ def start() -> None:
     # Launchers and programs overwrite these, so keep what the first Python was given, even if nothing.
     for ours, theirs in (names.ADOPTED_ADDR, "MASTER_ADDR"), (names.MASTER_PORT, "MASTER_PORT"):
         environ.setdefault(ours, environ.get(theirs) or environ.get("PET_" + theirs, ""))
+    # In a container without a command, no start script has seen to this.
+    if "PYTHONUNBUFFERED" not in environ:
+        environ["PYTHONUNBUFFERED"] = "1"
+        if hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(line_buffering=True)
     sys.meta_path.insert(0, _Watcher())
     atexit.register(_at_exit)
     if os.getpid() == 1 and environ.get(names.INIT) == "1":

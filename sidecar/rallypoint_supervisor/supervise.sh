@@ -1,6 +1,8 @@
 # Finds a Python in the image, and runs a container's command under the supervisor. For busybox's sh.
 
 rallypoint_home=${0%/*}
+# As under `rallypoint run`. A pod's output is a pipe, for which Python would hold lines back.
+export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}"
 if [ -n "${RALLYPOINT_HOOK_DIR-}" ]; then
     export PYTHONPATH="$RALLYPOINT_HOOK_DIR/python${PYTHONPATH:+:$PYTHONPATH}"
 fi

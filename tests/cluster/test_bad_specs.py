@@ -13,6 +13,8 @@ from rallypoint_operator.spec.validation import parse_job
 from support.cluster import request
 from support.specs import BAD, GOOD, document, role, template
 
+NEVER_PLACED = {"spec": template()["spec"] | {"nodeSelector": {"no-such": "node"}}}
+
 
 def dry_run(namespace, method, body, name="", kind="DistributedJob"):
     path = RESOURCES[kind].path(namespace.name, name)
@@ -34,10 +36,13 @@ def test_good_spec_and_its_children_are_accepted(namespace, name):
 
 
 @pytest.mark.starts(
-    document("fixed", suspend=True, shmSize="1Gi"),
-    document("ranked", suspend=True, roles=[role("a"), role("b")]),
+    document("fixed", template=NEVER_PLACED, shmSize="1Gi"),
+    document("ranked", roles=[role(name) | {"template": NEVER_PLACED} for name in "ab"]),
 )
-def test_only_mutable_fields_can_change(namespace):
+def test_only_mutable_fields_can_change_until_the_job_is_suspended(namespace):
+    for name in "fixed", "ranked":
+        namespace.job(name).wait(phase="Pending")
+
     def change(name, **spec):
         return dry_run(namespace, "PATCH", {"spec": spec}, name) or "accepted"
 
@@ -62,7 +67,12 @@ def test_only_mutable_fields_can_change(namespace):
         assert "cannot be changed" in message
     assert "spec.roles: " in change("ranked", roles=[role("b"), role("a")])
     allowed = dict.fromkeys(MUTABLE_FIELDS, 5) | {"suspend": False, "failurePolicy": {"backoffSeconds": 5}}
-    assert change("fixed", **allowed) == "accepted"
+    assert change("fixed", **allowed | {"restartToken": "again"}) == "accepted"
+    for name in "fixed", "ranked":
+        namespace.job(name).change(suspend=True)
+        namespace.job(name).wait(phase="Suspended")
+    assert change("fixed", **changes | {"connect": "Hook"}) == "accepted"
+    assert change("ranked", roles=[role("b"), role("a")]) == "accepted"
 
 
 def test_kubectl_explains_every_field_and_render_reads_what_it_gets(namespace):

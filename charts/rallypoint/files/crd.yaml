@@ -23,6 +23,7 @@ spec:
     - {name: Joined, type: integer, jsonPath: .status.ranks.joined}
     - {name: Expected, type: integer, jsonPath: .status.ranks.expected}
     - {name: Attempt, type: integer, jsonPath: .status.attempt}
+    - {name: Restarts, type: integer, jsonPath: .status.restarts}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
     - {name: Reason, type: string, jsonPath: .status.reason, priority: 1}
     - {name: Missing, type: string, jsonPath: .status.ranks.missing, priority: 1}
@@ -5132,6 +5133,8 @@ spec:
                   the job is deleted, with its pods and their logs. By default it stays.'}
               suspend: {default: false, description: Removes the workers and the shards. Setting it back to false starts a
                   new attempt., type: boolean}
+              restartToken: {maxLength: 200, minLength: 1, type: string, description: 'Any new value restarts the job in new
+                  pods, which does not count against maxRestarts. A Failed job is retried, with its count of restarts cleared.'}
               shmSize:
                 anyOf:
                 - {type: integer}
@@ -5600,33 +5603,6 @@ spec:
             - {rule: '!has(self.rpc) || !has(self.rpc.transports) || self.rpc.transports[size(self.rpc.transports) - 1] !=
                 ''shm'' || (has(self.roles) ? size(self.roles) == 1 && self.roles[0].nodes == 1 : !has(self.nodes) || self.nodes
                 == 1)', message: 'must end with uv or ibv in a job of several pods: a worker advertises the last one', fieldPath: .rpc.transports}
-            - {rule: 'has(self.nodes) ? has(oldSelf.nodes) && self.nodes == oldSelf.nodes : !has(oldSelf.nodes)', fieldPath: .nodes,
-              message: 'cannot be changed: create a new job'}
-            - {rule: 'has(self.procsPerNode) ? has(oldSelf.procsPerNode) && self.procsPerNode == oldSelf.procsPerNode : !has(oldSelf.procsPerNode)',
-              fieldPath: .procsPerNode, message: 'cannot be changed: create a new job'}
-            - {rule: 'has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template)',
-              fieldPath: .template, message: 'cannot be changed: create a new job'}
-            - {rule: 'has(self.workerContainers) ? has(oldSelf.workerContainers) && self.workerContainers == oldSelf.workerContainers
-                : !has(oldSelf.workerContainers)', fieldPath: .workerContainers, message: 'cannot be changed: create a new
-                job'}
-            - {rule: 'has(self.roles) ? has(oldSelf.roles) && self.roles == oldSelf.roles : !has(oldSelf.roles)', fieldPath: .roles,
-              message: 'cannot be changed: create a new job'}
-            - {rule: 'has(self.restartStrategy) ? has(oldSelf.restartStrategy) && self.restartStrategy == oldSelf.restartStrategy
-                : !has(oldSelf.restartStrategy)', fieldPath: .restartStrategy, message: 'cannot be changed: create a new job'}
-            - {rule: 'has(self.spares) ? has(oldSelf.spares) && self.spares == oldSelf.spares : !has(oldSelf.spares)', fieldPath: .spares,
-              message: 'cannot be changed: create a new job'}
-            - {rule: 'has(self.minNodes) ? has(oldSelf.minNodes) && self.minNodes == oldSelf.minNodes : !has(oldSelf.minNodes)',
-              fieldPath: .minNodes, message: 'cannot be changed: create a new job'}
-            - {rule: 'has(self.shmSize) ? has(oldSelf.shmSize) && self.shmSize == oldSelf.shmSize : !has(oldSelf.shmSize)',
-              fieldPath: .shmSize, message: 'cannot be changed: create a new job'}
-            - {rule: 'has(self.connect) ? has(oldSelf.connect) && self.connect == oldSelf.connect : !has(oldSelf.connect)',
-              fieldPath: .connect, message: 'cannot be changed: create a new job'}
-            - {rule: 'has(self.sidecar) ? has(oldSelf.sidecar) && self.sidecar == oldSelf.sidecar : !has(oldSelf.sidecar)',
-              fieldPath: .sidecar, message: 'cannot be changed: create a new job'}
-            - {rule: 'has(self.rpc) ? has(oldSelf.rpc) && self.rpc == oldSelf.rpc : !has(oldSelf.rpc)', fieldPath: .rpc, message: 'cannot
-                be changed: create a new job'}
-            - {rule: 'has(self.store) ? has(oldSelf.store) && self.store == oldSelf.store : !has(oldSelf.store)', fieldPath: .store,
-              message: 'cannot be changed: create a new job'}
           status:
             type: object
             description: What the operator has observed.
@@ -5674,6 +5650,7 @@ spec:
                   streak: {type: integer, description: Failures since the last reset. Each doubles the back-off.}
                   signature: {type: string, description: A digest of the program's last error.}
                   repeats: {type: integer, description: How many attempts in a row that error has ended.}
+              restartToken: {type: string, description: The last spec.restartToken that has been acted on.}
               nextAttemptTime: {type: string, description: The next attempt waits until then., format: date-time}
               inPlace:
                 type: object
@@ -5835,3 +5812,74 @@ spec:
         x-kubernetes-validations:
         - {rule: 'size(self.metadata.name) <= 63 && self.metadata.name.matches(''^[a-z]([-a-z0-9]*[a-z0-9])?$'')', message: 'metadata.name
             must be at most 63 of a-z, 0-9 and -, and start with a letter'}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.nodes) ? has(oldSelf.spec.nodes) && self.spec.nodes == oldSelf.spec.nodes : !has(oldSelf.spec.nodes))',
+          fieldPath: .spec.nodes, message: cannot be changed unless the job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.procsPerNode) ? has(oldSelf.spec.procsPerNode) && self.spec.procsPerNode == oldSelf.spec.procsPerNode
+            : !has(oldSelf.spec.procsPerNode))', fieldPath: .spec.procsPerNode, message: cannot be changed unless the job's
+            phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.template) ? has(oldSelf.spec.template) && self.spec.template == oldSelf.spec.template : !has(oldSelf.spec.template))',
+          fieldPath: .spec.template, message: cannot be changed unless the job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.workerContainers) ? has(oldSelf.spec.workerContainers) && self.spec.workerContainers == oldSelf.spec.workerContainers
+            : !has(oldSelf.spec.workerContainers))', fieldPath: .spec.workerContainers, message: cannot be changed unless
+            the job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.roles) ? has(oldSelf.spec.roles) && self.spec.roles == oldSelf.spec.roles : !has(oldSelf.spec.roles))',
+          fieldPath: .spec.roles, message: cannot be changed unless the job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase != ''Succeeded'' || (has(self.spec.maxRestarts)
+            ? has(oldSelf.spec.maxRestarts) && self.spec.maxRestarts == oldSelf.spec.maxRestarts : !has(oldSelf.spec.maxRestarts))',
+          fieldPath: .spec.maxRestarts, message: 'cannot be changed, since the job has succeeded: create a new job'}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.restartStrategy) ? has(oldSelf.spec.restartStrategy) && self.spec.restartStrategy == oldSelf.spec.restartStrategy
+            : !has(oldSelf.spec.restartStrategy))', fieldPath: .spec.restartStrategy, message: cannot be changed unless the
+            job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.spares) ? has(oldSelf.spec.spares) && self.spec.spares == oldSelf.spec.spares : !has(oldSelf.spec.spares))',
+          fieldPath: .spec.spares, message: cannot be changed unless the job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.minNodes) ? has(oldSelf.spec.minNodes) && self.spec.minNodes == oldSelf.spec.minNodes : !has(oldSelf.spec.minNodes))',
+          fieldPath: .spec.minNodes, message: cannot be changed unless the job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase != ''Succeeded'' || (has(self.spec.failurePolicy)
+            ? has(oldSelf.spec.failurePolicy) && self.spec.failurePolicy == oldSelf.spec.failurePolicy : !has(oldSelf.spec.failurePolicy))',
+          fieldPath: .spec.failurePolicy, message: 'cannot be changed, since the job has succeeded: create a new job'}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase != ''Succeeded'' || (has(self.spec.stallTimeoutSeconds)
+            ? has(oldSelf.spec.stallTimeoutSeconds) && self.spec.stallTimeoutSeconds == oldSelf.spec.stallTimeoutSeconds :
+            !has(oldSelf.spec.stallTimeoutSeconds))', fieldPath: .spec.stallTimeoutSeconds, message: 'cannot be changed, since
+            the job has succeeded: create a new job'}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase != ''Succeeded'' || (has(self.spec.startDeadlineSeconds)
+            ? has(oldSelf.spec.startDeadlineSeconds) && self.spec.startDeadlineSeconds == oldSelf.spec.startDeadlineSeconds
+            : !has(oldSelf.spec.startDeadlineSeconds))', fieldPath: .spec.startDeadlineSeconds, message: 'cannot be changed,
+            since the job has succeeded: create a new job'}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase != ''Succeeded'' || (has(self.spec.rendezvousTimeoutSeconds)
+            ? has(oldSelf.spec.rendezvousTimeoutSeconds) && self.spec.rendezvousTimeoutSeconds == oldSelf.spec.rendezvousTimeoutSeconds
+            : !has(oldSelf.spec.rendezvousTimeoutSeconds))', fieldPath: .spec.rendezvousTimeoutSeconds, message: 'cannot be
+            changed, since the job has succeeded: create a new job'}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase != ''Succeeded'' || (has(self.spec.activeDeadlineSeconds)
+            ? has(oldSelf.spec.activeDeadlineSeconds) && self.spec.activeDeadlineSeconds == oldSelf.spec.activeDeadlineSeconds
+            : !has(oldSelf.spec.activeDeadlineSeconds))', fieldPath: .spec.activeDeadlineSeconds, message: 'cannot be changed,
+            since the job has succeeded: create a new job'}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase != ''Succeeded'' || (has(self.spec.suspend)
+            ? has(oldSelf.spec.suspend) && self.spec.suspend == oldSelf.spec.suspend : !has(oldSelf.spec.suspend))', fieldPath: .spec.suspend,
+          message: 'cannot be changed, since the job has succeeded: create a new job'}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase != ''Succeeded'' || !has(self.spec.restartToken)
+            || (has(self.spec.restartToken) ? has(oldSelf.spec.restartToken) && self.spec.restartToken == oldSelf.spec.restartToken
+            : !has(oldSelf.spec.restartToken))', fieldPath: .spec.restartToken, message: 'cannot be changed, since the job
+            has succeeded: create a new job'}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.shmSize) ? has(oldSelf.spec.shmSize) && self.spec.shmSize == oldSelf.spec.shmSize : !has(oldSelf.spec.shmSize))',
+          fieldPath: .spec.shmSize, message: cannot be changed unless the job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.connect) ? has(oldSelf.spec.connect) && self.spec.connect == oldSelf.spec.connect : !has(oldSelf.spec.connect))',
+          fieldPath: .spec.connect, message: cannot be changed unless the job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.sidecar) ? has(oldSelf.spec.sidecar) && self.spec.sidecar == oldSelf.spec.sidecar : !has(oldSelf.spec.sidecar))',
+          fieldPath: .spec.sidecar, message: cannot be changed unless the job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.rpc) ? has(oldSelf.spec.rpc) && self.spec.rpc == oldSelf.spec.rpc : !has(oldSelf.spec.rpc))',
+          fieldPath: .spec.rpc, message: cannot be changed unless the job's phase is Suspended or Failed}
+        - {rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || oldSelf.status.phase in [''Suspended'', ''Failed'']
+            || (has(self.spec.store) ? has(oldSelf.spec.store) && self.spec.store == oldSelf.spec.store : !has(oldSelf.spec.store))',
+          fieldPath: .spec.store, message: cannot be changed unless the job's phase is Suspended or Failed}

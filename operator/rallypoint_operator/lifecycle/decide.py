@@ -13,7 +13,7 @@ from rallypoint_operator.gang.plan import Plan
 from rallypoint_operator.gang.progress import unstarted
 from rallypoint_operator.gang.statuses import changed
 from rallypoint_operator.gang.store_state import store_ready
-from rallypoint_operator.lifecycle import attempts, endings, in_place, withdrawal
+from rallypoint_operator.lifecycle import attempts, endings, in_place, requests, withdrawal
 from rallypoint_operator.lifecycle.facts import Facts
 from rallypoint_operator.lifecycle.stopping import with_stopping_told
 
@@ -22,7 +22,8 @@ def decide(facts: Facts) -> Plan:
     # The shard count is kept in the status, since a later operator may have another default.
     first: JobStatus = {"attempt": 0, "restarts": 0, "shards": shard_count(facts.job)}
     facts = withdrawal.with_store_order(replace(facts, status=first | facts.status))
-    plan = with_stopping_told(facts, in_place.around(facts, _step))
+    facts = requests.with_request_met(facts)
+    plan = with_stopping_told(facts, requests.start_afresh(facts) or in_place.around(facts, _step))
     return replace(plan, status=with_time_accounted(plan.status, facts.now))
 
 
@@ -36,6 +37,8 @@ def _step(facts: Facts) -> Plan:
         return _suspend(facts)
     if phase in (Phase.STOPPING, Phase.SUSPENDED):
         return _resume(facts)
+    if asked_for := requests.restart(facts):
+        return asked_for
     if _is_held(facts) and all(job.held or job.complete for job in facts.jobs):
         return _wait_in_queue(facts.changed("startTime"))
     started = facts.changed(startTime=facts.status.get("startTime") or timestamp(facts.now))

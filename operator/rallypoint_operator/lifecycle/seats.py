@@ -31,7 +31,9 @@ def seated(facts: Facts, first_attempt: int, ledger: Ledger | None) -> Facts:
     observed = replace(
         facts.observed,
         jobs=[
-            replace(job, attempt=facts.attempt, pods=nodes[job.role], complete=complete or job.complete)
+            replace(
+                job, attempt=facts.attempt, pods=nodes.get(job.role, 0), complete=complete or job.complete
+            )
             if job.attempt == first_attempt
             else job
             for job in facts.observed.jobs
@@ -48,7 +50,9 @@ def _seats(facts: Facts, pods: list[Pod], ledger: Ledger | None) -> dict[str, in
         return {pod.uid: by_name[pod.name] for pod in pods if pod.name in by_name}
     nodes = {role.name: role.nodes for role in facts.job.spec.all_roles}
     newest = {pod.state.roster_name: pod for pod in sorted(pods, key=lambda pod: pod.state.created or 0)}
-    return {pod.uid: pod.state.index for pod in newest.values() if pod.state.index < nodes[pod.state.role]}
+    return {
+        pod.uid: pod.state.index for pod in newest.values() if pod.state.index < nodes.get(pod.state.role, 0)
+    }
 
 
 def _in_seat(facts: Facts, pod: Pod, index: int, ledger: Ledger | None) -> Pod:

@@ -1,7 +1,7 @@
 """The CustomResourceDefinition, generated from the spec model, its rules and the status schema."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rallypoint_contracts.openapi import structural_schema
 from rallypoint_contracts.status import JobStatus
@@ -26,7 +26,7 @@ def custom_resource_definition() -> Json:
             "spec": _spec(),
             "status": _status(),
         },
-        _VALIDATIONS: _validations([rules.NAME_RULE]),
+        _VALIDATIONS: [*_validations([rules.NAME_RULE]), *_edit_rules()],
     }
     version = {
         "name": names.VERSION,
@@ -65,11 +65,24 @@ def _validations(rule_set: Iterable[rules.Rule]) -> list[Json]:
     ]
 
 
-def _immutable(field: str) -> Json:
-    rule = (
-        f"has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
-    )
-    return {"rule": rule, "fieldPath": f".{field}", "message": "cannot be changed: create a new job"}
+def _edit_rules() -> Iterator[Json]:
+    """The operator's status writes are conditional, so it sees whatever was edited in these phases."""
+    unused = "!has(oldSelf.status) || !has(oldSelf.status.phase)"
+    for field in spec_schema()["properties"]:
+        if field not in MUTABLE_FIELDS:
+            when = f"{unused} || oldSelf.status.phase in ['Suspended', 'Failed']"
+            yield _edit_rule(field, when, "cannot be changed unless the job's phase is Suspended or Failed")
+        elif field != "ttlSecondsAfterFinished":
+            when = f"{unused} || oldSelf.status.phase != 'Succeeded'"
+            if field == "restartToken":  # taking it out asks for nothing
+                when += f" || !has(self.spec.{field})"
+            yield _edit_rule(field, when, "cannot be changed, since the job has succeeded: create a new job")
+
+
+def _edit_rule(field: str, allowed_when: str, message: str) -> Json:
+    new, old = f"self.spec.{field}", f"oldSelf.spec.{field}"
+    unchanged = f"has({new}) ? has({old}) && {new} == {old} : !has({old})"
+    return {"rule": f"{allowed_when} || ({unchanged})", "fieldPath": f".spec.{field}", "message": message}
 
 
 def _spec() -> Json:
@@ -78,8 +91,7 @@ def _spec() -> Json:
     role[_VALIDATIONS] = _validations(rules.ROLE_RULES)
     for holder in (spec, role):
         holder["properties"]["template"]["properties"]["spec"][_VALIDATIONS] = _validations(rules.POD_RULES)
-    fixed = [field for field in spec["properties"] if field not in MUTABLE_FIELDS]
-    spec[_VALIDATIONS] = [*_validations(rules.SPEC_RULES), *map(_immutable, fixed)]
+    spec[_VALIDATIONS] = _validations(rules.SPEC_RULES)
     return spec
 
 
@@ -96,6 +108,7 @@ def _columns() -> list[Json]:
         column("Joined", "integer", ".status.ranks.joined"),
         column("Expected", "integer", ".status.ranks.expected"),
         column("Attempt", "integer", ".status.attempt"),
+        column("Restarts", "integer", ".status.restarts"),
         column("Age", "date", ".metadata.creationTimestamp"),
         column("Reason", "string", ".status.reason", wide=True),
         column("Missing", "string", ".status.ranks.missing", wide=True),

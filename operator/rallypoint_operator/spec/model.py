@@ -192,6 +192,9 @@ class JobSpec(Model):
     """How long after it finished the job is deleted, with its pods and their logs. By default it stays."""
     suspend: bool = False
     """Removes the workers and the shards. Setting it back to false starts a new attempt."""
+    restart_token: str | None = Field(default=None, min_length=1, max_length=200)
+    """Any new value restarts the job in new pods, which does not count against maxRestarts. A Failed job is
+    retried, with its count of restarts cleared."""
     shm_size: Size | None = None
     """The size of a memory-backed /dev/shm for the worker containers, such as 8Gi. A container's own mount at
     that path wins."""
@@ -251,6 +254,7 @@ class JobSpec(Model):
 
 MUTABLE_FIELDS = (
     "suspend",
+    "restartToken",
     "maxRestarts",
     "failurePolicy",
     "stallTimeoutSeconds",

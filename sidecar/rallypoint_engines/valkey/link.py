@@ -164,7 +164,8 @@ class Link(ABC):
         self._condemned, self._need_reported = True, verdict != b"lost"
         if verdict == b"unreadable":  # that ends the process, and no lesser error may come first
             return
-        log.error("%s", problem)
+        # Every restart supersedes the sidecars of the attempt before.
+        log.log(logging.INFO if verdict == b"superseded" else logging.ERROR, "%s", problem)
         self.obsolete = verdict in layout.OBSOLETE_VERDICTS
         self._refuse(BackendError(problem))
         self._alert_subscribers()

@@ -13,6 +13,8 @@ for rallypoint_entry in ${RALLYPOINT_OFFSETS-}; do
 done
 unset RALLYPOINT_OFFSETS
 
+# As under `rallypoint run`. A pod's output is a pipe, for which Python would hold lines back.
+export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}"
 if [ -n "${RALLYPOINT_HOOK_DIR-}" ]; then
     export PYTHONPATH="$RALLYPOINT_HOOK_DIR/python${PYTHONPATH:+:$PYTHONPATH}"
 fi
