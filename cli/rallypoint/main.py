@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from rallypoint import commands, streams
+from rallypoint import commands, options, streams
 from rallypoint_common.errors import SetupError
 
 
@@ -24,8 +24,12 @@ class LazyCommands(click.Group):
 
 @click.group(cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="rallypoint")
-def rallypoint() -> None:
+@options.cluster_options
+def rallypoint(**flags: str | None) -> None:
     """A rendezvous service for PyTorch jobs that scales and says who is missing."""
+    # As with kubectl, these may also come before the command.
+    context, given = click.get_current_context(), {flag: value for flag, value in flags.items() if value}
+    context.default_map = {context.invoked_subcommand or "": given}
 
 
 def main() -> None:

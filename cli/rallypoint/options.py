@@ -29,6 +29,18 @@ def seconds(text: str) -> float:
     raise ValueError(f"{text!r} is not a number of seconds above 0")
 
 
+def duration(text: str) -> float:
+    """Seconds, or as kubectl writes a time."""
+    scale = {"s": 1, "m": 60, "h": 3600}.get(text[-1:])
+    with contextlib.suppress(ValueError):
+        return seconds(text[:-1]) * scale if scale else seconds(text)
+    raise ValueError(f"{text!r} is not a time such as 90, 90s, 5m or 2h")
+
+
+def warn(text: str) -> None:
+    click.echo(f"rallypoint: {text}", err=True)
+
+
 def json_object(text: str) -> dict[str, Any]:
     with contextlib.suppress(ValueError):
         if isinstance(value := json.loads(text), dict):

@@ -33,9 +33,7 @@ class NamespaceLimits:
         if not resources:
             return resources  # it shares a budget that is set for the whole pod
         fitted = {side: dict(resources.get(side, {})) for side in ("requests", "limits")}
-        counted = {
-            name for quota in self.quotas if _covers(quota, pod_spec) for name in quota.get("hard", ())
-        }
+        counted = {name for quota in self.quotas if covers(quota, pod_spec) for name in quota.get("hard", ())}
         for name, least_limit in _LEAST_LIMITS.items():
             # A quota insists on CPU and memory. Anything else it counts only where it is given.
             insisted = name != "ephemeral-storage" and f"limits.{name}" in counted
@@ -100,7 +98,7 @@ class _Bounds:
         return min(amount, self.most or amount)
 
 
-def _covers(quota: Json, pod_spec: Json) -> bool:
+def covers(quota: Json, pod_spec: Json) -> bool:
     """False only if the quota's scopes surely leave such a pod out."""
     terms = [
         *({"scopeName": scope, "operator": "Exists"} for scope in quota.get("scopes", ())),

@@ -47,7 +47,8 @@ class Story:
             role="worker",
             pods=2,
         )
-        observed = Observed([indexed] if jobs else [], list(pods), SHARD_SET, [self.shard])
+        shard_set = None if self.status.get("phase") == "Suspended" else SHARD_SET
+        observed = Observed([indexed] if jobs else [], list(pods), shard_set, [self.shard])
         sealed = join(2, sealed_at=self.now)
         reports = StoreReports(
             roster=roster([0, 1], joins=[sealed], attempt=self.launched) if joined else None

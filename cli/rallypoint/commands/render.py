@@ -1,31 +1,13 @@
 import click
-import yaml
 
+from rallypoint import manifests
 from rallypoint.installation import installation_options
-from rallypoint_operator import names
 from rallypoint_operator.children.installation import Installation
 from rallypoint_operator.children.workers import all_children, template_cautions
 from rallypoint_operator.diagnosis.text import plain
-from rallypoint_operator.names import Json
-from rallypoint_operator.spec.documents import UnreadableFile, read_objects
 from rallypoint_operator.spec.validation import InvalidJob, parse_job
 
 MAX_PROBLEMS = 20
-_LONGEST_PROBLEM = 1000
-
-
-class _Dumper(yaml.CSafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-
-def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
-    # kubectl reads more bare words as numbers or booleans than PyYAML does, such as 1e-4 and y.
-    risky = text[:1] in set("0123456789+-.") or text.lower() in ("y", "n")
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style="'" if risky else None)
-
-
-_Dumper.add_representer(str, _represent_text)
 
 
 @click.command()
@@ -37,14 +19,7 @@ def command(file: str, installation: Installation) -> int:
     FILE is YAML or JSON; "-" is standard input. Objects of other kinds are skipped. What is valid but
     probably not meant gets a warning on standard error.
     """
-    source = "standard input" if file == "-" else plain(file)
-    try:
-        with click.open_file(file, "rb") as stream:
-            jobs = [document for document in read_objects(stream) if _is_meant_as_job(document)]
-    except (UnreadableFile, OSError) as error:
-        raise click.ClickException(f"{source}: {plain(str(error), _LONGEST_PROBLEM)}") from None
-    if not jobs:
-        raise click.ClickException(f"{source}: found no object of kind {names.KIND}")
+    source, jobs = manifests.name_of(file), manifests.jobs_in(file)
     children, problems, warnings = [], [], []
     for number, document in enumerate(jobs, 1):
         which = f"job {number}: " if jobs[1:] else ""
@@ -59,18 +34,12 @@ def command(file: str, installation: Installation) -> int:
     _tell(source, warnings)
     if problems:
         return 1
-    click.echo(yaml.dump_all(children, Dumper=_Dumper, sort_keys=False), nl=False)
+    click.echo(manifests.as_yaml(children))
     return 0
 
 
 def _tell(source: str, lines: list[str]) -> None:
     for line in lines[:MAX_PROBLEMS]:
-        click.echo(f"rallypoint: {source}: {plain(line, _LONGEST_PROBLEM)}", err=True)
+        click.echo(f"rallypoint: {source}: {plain(line, manifests.LONGEST_PROBLEM)}", err=True)
     if lines[MAX_PROBLEMS:]:
         click.echo(f"rallypoint: and {len(lines) - MAX_PROBLEMS} more", err=True)
-
-
-def _is_meant_as_job(document: Json) -> bool:
-    """Also true where the kind or the group is misspelt or missing, so that this is reported."""
-    kind = document.get("kind", names.KIND)
-    return kind == names.KIND or str(document.get("apiVersion")).startswith(names.GROUP)

@@ -13,8 +13,14 @@ from rallypoint_common.host import PASSWORD_VARIABLE
 from rallypoint_signals.stack_query import query_stacks
 
 
+def _job_names(context: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
+    from rallypoint.jobs.argument import job_names  # see _of_job
+
+    return job_names(context, parameter, incomplete)
+
+
 @click.command("stacks")
-@click.argument("job", required=False)
+@click.argument("job", required=False, shell_complete=_job_names)
 @options.cluster_options
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format.")
 @click.option(

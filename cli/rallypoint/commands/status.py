@@ -6,21 +6,22 @@ import click
 from rich.console import Console
 from rich.live import Live
 
-from rallypoint import options
-from rallypoint.status.source import DISTRIBUTED_JOB, NotFoundError, Source, Target, UnreachableError
+from rallypoint.jobs.argument import job_in_cluster
+from rallypoint.jobs.waiting import OUTAGE_SECONDS, await_first_status
+from rallypoint.manifests import as_yaml
+from rallypoint.status.source import NotFoundError, Source, Target, UnreachableError
 from rallypoint.status.view import ShownJob, one_line, overview
 from rallypoint_common.errors import SetupError
 
 _POLL_SECONDS = 1.0
-_OUTAGE_SECONDS = 60.0
-_FIRST_POD_SECONDS = 20.0
 _UNWRAPPED = 4096
 
 
 @click.command("status")
-@click.argument("target", metavar="JOB", type=Target.parse)
-@options.cluster_options
-@click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="The format.")
+@job_in_cluster
+@click.option(
+    "-o", "--output", type=click.Choice(["table", "json", "yaml"]), default="table", help="The format."
+)
 @click.option("-w", "--watch", is_flag=True, help="Follow the job until it ends. Exits with 1 if it fails.")
 def command(
     target: Target,
@@ -39,11 +40,14 @@ def command(
         click.get_current_context().with_resource(Source(kubeconfig, context, namespace)),
         Console(),
     )
-    jobs: Sequence[ShownJob] = _first_status(source, target, watch)
+    jobs: Sequence[ShownJob] = await_first_status(source, target) if watch else source.read(target)
     updates = _updates(source, target, jobs) if watch else iter([jobs])
     if output == "json":
         for jobs in updates:
             click.echo("\n".join(json.dumps(job, indent=None if watch else 2) for job in jobs))
+    elif output == "yaml":
+        for jobs in updates:
+            click.echo(as_yaml(jobs) + ("\n---" if watch else ""))
     elif not watch:
         _print(console, jobs)
     elif console.is_interactive:
@@ -56,18 +60,6 @@ def command(
             if (lines := "\n".join(map(one_line, jobs))) != shown:
                 click.echo(shown := lines)
     return int(watch and any(job.get("phase") == "Failed" for job in jobs))
-
-
-def _first_status(source: Source, target: Target, watch: bool) -> Sequence[ShownJob]:
-    """An injected workload has no status until its first pod exists, so a watch waits a little for that."""
-    deadline = time.monotonic() + (_FIRST_POD_SECONDS if watch and target.kind != DISTRIBUTED_JOB else 0)
-    while True:
-        try:
-            return source.read(target)
-        except NotFoundError:
-            if time.monotonic() >= deadline:
-                raise
-        time.sleep(_POLL_SECONDS)
 
 
 def _print(console: Console, jobs: Sequence[ShownJob]) -> None:
@@ -91,7 +83,7 @@ def _updates(source: Source, target: Target, jobs: Sequence[ShownJob]) -> Iterat
         except NotFoundError:
             raise SetupError(f"{target.name} was deleted") from None
         except UnreachableError:
-            if time.monotonic() - answered_at > _OUTAGE_SECONDS:
+            if time.monotonic() - answered_at > OUTAGE_SECONDS:
                 raise
             continue
         answered_at = time.monotonic()

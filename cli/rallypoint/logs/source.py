@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from rallypoint.logs.failed import as_lines, failed_attempts, of_first_failure, printable
+from rallypoint.logs.pods import worker_containers
 from rallypoint.status.source import Source, Target
 from rallypoint_common.errors import SetupError
 from rallypoint_contracts import evidence
@@ -57,12 +58,7 @@ async def _last_lines(source: Source, gang: names.Gang, pod: str) -> str:
     body = await source.api.get("Pod", gang.namespace, quote(pod, safe="")) if pod else None
     if body is None:
         return ""
-    hooked = (
-        one["name"]
-        for one in body["spec"]["containers"]
-        if any(mount["name"] == names.HOOK_VOLUME for mount in one.get("volumeMounts", ()))
-    )
-    container = next(hooked, body["spec"]["containers"][0]["name"])
+    container = worker_containers(body)[0]
     states = body.get("status", {}).get("containerStatuses", ())
     again = any(
         one["name"] == container and one["restartCount"] and "running" in one["state"] for one in states

@@ -59,6 +59,11 @@ class Target:
         kind = kind if kind in _SHORT_NAMES else kind.removesuffix("s")
         return cls(_SHORT_NAMES.get(kind, kind), name)
 
+    def __str__(self) -> str:
+        """As kubectl prints it."""
+        kind = f"{self.kind}.{names.GROUP}" if self.kind == DISTRIBUTED_JOB else self.kind
+        return plain(f"{kind}/{self.name}", 500)
+
 
 class Source:
     """A context manager. One login serves all its reads, so a watch does not run a plug-in each second."""
@@ -96,9 +101,9 @@ class Source:
     def gangs(self, target: Target) -> list[names.Gang]:
         """A LeaderWorkerSet has one for each group."""
         if target.kind == DISTRIBUTED_JOB:
-            uid = self.run(self._job(target), target)["metadata"]["uid"]
+            uid = self.run(self.job(target), target)["metadata"]["uid"]
             return [names.Gang(self.namespace, target.name, uid)]
-        return [owner.gang(self.namespace) for owner, _ in self.run(self._records(target), target)]
+        return [owner.gang(self.namespace) for owner, _ in self.run(self.records(target), target)]
 
     def run(self, requests: Coroutine[Any, Any, T], target: Target) -> T:
         """Raises SetupError."""
@@ -115,7 +120,7 @@ class Source:
         except wire.Unreadable as error:
             raise SetupError(plain(str(error), 500)) from error
 
-    async def _job(self, target: Target) -> names.Json:
+    async def job(self, target: Target) -> names.Json:
         path = RESOURCES[names.KIND].path(quote(self.namespace, safe=""), quote(target.name, safe=""))
         job = await self.api.request("GET", path)
         if job.get("kind") != names.KIND:
@@ -123,16 +128,16 @@ class Source:
         return job
 
     async def _distributed_job(self, target: Target) -> list[tuple[str, str, InjectedStatus]]:
-        status = (await self._job(target)).get("status") or {}
+        status = (await self.job(target)).get("status") or {}
         # Only checked: `-o json` also shows the fields of a later release.
         wire.convert(status, InjectedStatus, f"the status of {target.name}")
         return [(names.KIND, target.name, cast(InjectedStatus, status))]
 
     async def _injected(self, target: Target) -> list[tuple[str, str, InjectedStatus]]:
-        records = await self._records(target)
-        return [(owner.kind, owner.name, _shown_status(record, owner.group)) for owner, record in records]
+        records = await self.records(target)
+        return [(owner.kind, owner.name, shown_status(record, owner.group)) for owner, record in records]
 
-    async def _records(self, target: Target) -> list[tuple[Owner, names.Json]]:
+    async def records(self, target: Target) -> list[tuple[Owner, names.Json]]:
         path = RESOURCES["ConfigMap"].path(quote(self.namespace, safe=""))
         records = await self.api.request("GET", path, labelSelector=SELECTOR)
         if records.get("kind") != "ConfigMapList":
@@ -158,7 +163,7 @@ class Source:
             return self._not_kubernetes()  # a list of ConfigMaps is never absent
         if error.code == 404 and not error.explained:
             return SetupError("this cluster does not know DistributedJobs: is Rallypoint installed?")
-        if error.code == 404:
+        if error.code == 404 and target.name:
             return NotFoundError(
                 f"no DistributedJob {plain(target.name)} in namespace {self.namespace} "
                 "(for another kind of job, use KIND/NAME)"
@@ -167,7 +172,7 @@ class Source:
         return (UnreachableError if passing else SetupError)(f"{self._host}: {plain(str(error), 500)}")
 
 
-def _shown_status(record: names.Json, group: int | None) -> InjectedStatus:
+def shown_status(record: names.Json, group: int | None) -> InjectedStatus:
     """The operator is about to rewrite one that was spoilt, so that ends no watch."""
     try:
         return recorded_status(record)

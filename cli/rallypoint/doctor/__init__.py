@@ -1,0 +1,1 @@
+"""`rallypoint doctor`: `checks` asks the cluster, and `verdicts` and `room` judge its answers."""

@@ -1,0 +1,1 @@
+"""What the daily commands do with jobs: draft, list, change and await them."""
