@@ -119,3 +119,12 @@ while os.path.exists(f'/proc/{orphan}'): time.sleep(0.05)"""
 
 def test_a_program_that_must_be_pid_1_can_be(contain):
     assert contain("import os; print(os.getpid())", init="0").outcome() == (0, "1\n")
+
+
+@pytest.mark.parametrize("wrapped", [True, False], ids=["start script", "hook"])
+@pytest.mark.parametrize(("own", "printed"), [(None, "step 1\n"), ("", "")], ids=["default", "own value"])
+def test_output_is_not_held_back_unless_the_user_says_so(contain, monkeypatch, wrapped, own, printed):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    if own is not None:
+        monkeypatch.setenv("PYTHONUNBUFFERED", own)
+    assert contain("import os; print('step 1'); os._exit(0)", wrapped=wrapped).outcome() == (0, printed)

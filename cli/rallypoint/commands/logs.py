@@ -3,7 +3,7 @@ import click
 from rallypoint.jobs.argument import job_in_cluster
 from rallypoint.jobs.waiting import await_first_status
 from rallypoint.logs.printer import FEW_PODS, SHORT_TAIL, LogPrinter, LogRequest
-from rallypoint.logs.seats import Wanted
+from rallypoint.logs.seats import LogFilter
 from rallypoint.logs.source import failure_report
 from rallypoint.status.source import Source, Target
 
@@ -57,7 +57,7 @@ def command(
             for line in failure_report(source, target, attempt):
                 click.echo(line)
             return 0
-        request = LogRequest(Wanted(rank, node), tail, container, timestamps, max_log_requests)
+        request = LogRequest(LogFilter(rank, node), tail, container, timestamps, max_log_requests)
         printer = LogPrinter(source, target, request)
         if follow:
             await_first_status(source, target)

@@ -71,7 +71,7 @@ class WorkerPods:
         self._selector = f"{names.GANG_LABEL} in ({','.join(gangs)}),{names.COMPONENT_LABEL}={names.WORKER}"
 
     async def read_pods(self) -> None:
-        found = {}
+        found: dict[str, LoggedPod] = {}
         async for page in self._source.api.pages("Pod", self._namespace, self._selector):
             found |= {pod.uid: pod for pod in map(logged_pod, page["items"])}
             self._version = page["metadata"]["resourceVersion"]

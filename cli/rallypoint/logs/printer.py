@@ -13,7 +13,7 @@ from rallypoint import options
 from rallypoint.jobs.waiting import OUTAGE_SECONDS
 from rallypoint.logs.failed import printable
 from rallypoint.logs.pods import WorkerPods
-from rallypoint.logs.seats import LineLabeller, LoggedPod, Wanted, followed
+from rallypoint.logs.seats import LineLabeller, LogFilter, LoggedPod, followed
 from rallypoint.logs.streaming import streamed_lines
 from rallypoint.status.source import Source, Target
 from rallypoint_common.errors import SetupError
@@ -31,7 +31,7 @@ _LAST_WORDS_SECONDS = 10
 
 @dataclass(frozen=True)
 class LogRequest:
-    wanted: Wanted
+    wanted: LogFilter
     tail: int | None
     container: str | None
     timestamps: bool

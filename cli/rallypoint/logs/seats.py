@@ -93,7 +93,7 @@ class Seating:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class LogFilter:
     """Everything, if both are empty."""
 
     ranks: Collection[int] = ()
@@ -123,7 +123,7 @@ def followed(pods: Sequence[LoggedPod], seating: Seating, limit: int) -> list[Lo
 class LineLabeller:
     """For the lines of one container, in order."""
 
-    def __init__(self, pod: LoggedPod, seating: Seating, wanted: Wanted, from_the_start: bool) -> None:
+    def __init__(self, pod: LoggedPod, seating: Seating, wanted: LogFilter, from_the_start: bool) -> None:
         self._pod, self._seating, self._wanted = pod, seating, wanted
         self._seat = pod.slot if from_the_start and pod.indexed else seating.present_seat(pod)
         # A tail may begin in an earlier attempt, in which the pod had another seat.
