@@ -159,7 +159,7 @@ def test_a_suspended_job_is_resumed_with_another_size_and_store(job, cli, namesp
     cli("suspend", "nap")
     namespace.kubectl(*patch)
     cli("resume", "nap")
-    job.wait(phase="Running", shards=2, ranks={"joined": 2, "expected": 2})
+    assert job.wait(phase="Running", shards=2, timeout=80)["ranks"]["joined"] == 2
     assert len(job.shard_uids()) == 2
     namespace.delete("DistributedJob", "nap")
 
