@@ -93,6 +93,7 @@ class Registrar:
                 self._apply_bundle(entry)
             else:
                 self._apply_one(*entry)
+                self._hand_out_drops([entry[0]])
         verdicts = {
             sender: told
             for sender, told in self._spaces.verdicts.items()
@@ -118,14 +119,16 @@ class Registrar:
         }
 
     def _apply_bundle(self, bundle: Bundle) -> None:
-        post = self._register.post(bundle.home)
+        post, speakers = self._register.post(bundle.home), []
         for section in bundle.sections:
             all_new = bundle.start >= post.next
             if all_new and isinstance(section, bundles.Rows) and self._summaries.apply(post, section):
-                self._hand_out_drops(section.senders[-1])
+                speakers += section.senders
             else:
-                for entry in bundles.entries_of(section, post.next, self._skipped):
-                    self._apply_one(*entry)
+                for sender, events in bundles.entries_of(section, post.next, self._skipped):
+                    self._apply_one(sender, events)
+                    speakers.append(sender)
+        self._hand_out_drops(reversed(speakers))  # only now, since a later row may be its sender's last
         post.next = max(post.next, bundle.end)
         if bundle.unlinked:
             self._apply_one(journal.REGISTRAR, [journal.RollCall(self.position, bundle.unlinked, False)])
@@ -155,7 +158,6 @@ class Registrar:
         if lives:
             self._departures.recall([sidecar])
         self._departures.displace()
-        self._hand_out_drops(sender)
 
     def _hear_from(self, sidecar: Sidecar) -> None:
         if sidecar.absent:
@@ -164,8 +166,9 @@ class Registrar:
             sidecar.set_absent(False)
         sidecar.heard, sidecar.summoned = self.position, False
 
-    def _hand_out_drops(self, sender: str) -> None:
-        if self._spaces.unused and sender in self._sidecars:
+    def _hand_out_drops(self, speakers: Iterable[str]) -> None:
+        """To the first that is still there."""
+        if self._spaces.unused and (sender := next(filter(self._sidecars.__contains__, speakers), None)):
             self._spaces.verdicts[sender] += [Drop(name) for name in self._spaces.unused]
             self._spaces.unused.clear()
 

@@ -174,7 +174,7 @@ class History:
 
 
 def gist(told):
-    """Who is asked to drop a space says nothing, and nor does how grants are split or where they stand."""
+    """How grants are split and where they stand says nothing, and nor does who is asked to drop a space."""
     each = {
         sidecar: (
             sorted((n, one.space) for one in some if isinstance(one, journal.Grant) for n in one.tickets),
@@ -182,8 +182,7 @@ def gist(told):
         )
         for sidecar, some in told.items()
     }
-    drops = sorted(one.space for some in told.values() for one in some if isinstance(one, journal.Drop))
-    return {sidecar: heard for sidecar, heard in each.items() if any(heard)}, drops
+    return {sidecar: heard for sidecar, heard in each.items() if any(heard)}
 
 
 def atoms(events):
@@ -277,10 +276,15 @@ class Shadowed(Watch):
     def compare(self, entries, rows):
         for sender, events in rows:
             self.arrived[sender] += events
+        before = {*self.shadow._spaces._by_name, *self.registrar._spaces.unused}
         told, expected = told_by(self.registrar, entries), told_by(self.shadow, rows)
         # A sidecar that has gone is told nothing, but its deputy hands on a block's grant all the same.
         there = {one.id for one in self.shadow._sidecars.values()}
         assert gist({one: told[one] for one in there}) == gist({one: expected[one] for one in there})
+        live = self.shadow._spaces._by_name.keys()
+        assert self.registrar._spaces._by_name.keys() == live
+        dropped = {one.space for sidecar in there for one in told[sidecar] if isinstance(one, journal.Drop)}
+        assert before - live <= {*dropped, *self.registrar._spaces.unused} and dropped.isdisjoint(live)
         assert self.registrar.roster() == self.shadow.roster()
         assert [one.id for one in self.registrar.awaited()] == [one.id for one in self.shadow.awaited()]
         self.note(told)
@@ -305,7 +309,7 @@ def seen(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 8000), marks=SOAK)])
+@pytest.mark.parametrize("seeds", [[*range(60), 577], pytest.param(range(60, 8000), marks=SOAK)])
 def test_summaries_and_snapshots_change_no_verdict_and_no_roster_and_each_event_arrives_once(seeds, seen):
     for seed in seeds:
         print("seed", seed)
@@ -370,7 +374,7 @@ class Prompt(Watch):
             self.history.hear(sidecar, verdicts)
 
 
-@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 4000), marks=SOAK)])
+@pytest.mark.parametrize("seeds", [[*range(30), 234], pytest.param(range(30, 4000), marks=SOAK)])
 def test_a_history_goes_through_deputies_as_it_does_directly(seeds):
     for seed in seeds:
         relayed, direct = (History(seed, lambda one, way=way: Prompt(one, way)) for way in (True, False))

@@ -114,6 +114,9 @@ class Bundler:
         kind = bundles.BlockEnded if ended else bundles.BlockReleased
         manner = (event.how, event.used) if isinstance(event, journal.Ended) else ("",)
         found = [(number, known.pop(number, None)) for number in event.tickets]
+        if isinstance(event, journal.Ended) and not event.used and len(set(map(_block_of, found))) > 1:
+            # Between two parts, a ticket of the second could be given a seat that the first has vacated.
+            found = [(number, None) for number in event.tickets]
         if not manner[0]:  # deaths that share an event share its time, so only their order tells the first
             found.sort(key=_block_of)
         for block, pairs in groupby(found, _block_of):
