@@ -81,10 +81,11 @@ class Driver:
     def _connect(self, rank, address):
         if isinstance(address, tuple):
             rank.socket = self._unused.pop()
+            rank.socket.connect_ex(address)
         else:
             rank.socket = _new_socket(socket.AF_UNIX)
             self._sockets.append(rank.socket)
-        rank.socket.connect_ex(address)
+            rank.socket.connect(address)
         self._by_descriptor[rank.socket.fileno()] = rank
         self._epoll.register(rank.socket, select.EPOLLIN)
 

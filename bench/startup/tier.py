@@ -147,6 +147,10 @@ def start_pods(hosts, pods):
         host.answer()
 
 
+def _warnings(hosts):
+    return tuple(line for lines in ask_all(hosts, "warnings") for line in lines)
+
+
 def on_rallypoint(shape, plan):
     with ExitStack() as stack:
         started, shards, relays = stack.enter_context(running_shards(shape))
@@ -160,8 +164,12 @@ def on_rallypoint(shape, plan):
         meter = Meter(shard.process.pid for shard in started)
         time.sleep(plan.settle)  # the shards are still finding each other
         start = partial(start_pods, hosts, pods)
-        outcome = _perform(ranks, meter, plan, start, lambda: spent.append(sidecars.spent()))
+        try:
+            outcome = _perform(ranks, meter, plan, start, lambda: spent.append(sidecars.spent()))
+        except RuntimeError as error:
+            error.add_note(f"The sidecars' last warnings: {_warnings(hosts)[-5:]}")
+            raise
         return outcome._replace(
             sidecar_seconds=sum(spent[0].cpu.values()) / shape.pods,
-            warnings=tuple(line for lines in ask_all(hosts, "warnings") for line in lines),
+            warnings=_warnings(hosts),
         )
