@@ -77,6 +77,11 @@ class Meter:
         time.sleep(seconds)
         return self.spent()
 
+    def idle(self, seconds, looks=3):
+        """Each process's least cost in a few looks, so that too little is taken off rather than too much."""
+        seen = [self.over(seconds) for _ in range(looks)]
+        return Spent(1, {key: min(one.cpu.get(key, 0) / one.wall for one in seen) for key in seen[0].cpu})
+
     def give_way(self):
         """Lets the clients run first, for good, so that the servers find their work queued."""
         for process in chain(*self._trees()):

@@ -64,13 +64,13 @@ def _ratio(report, name, shape, work, theirs, mine):
     ratio = median(cost([a], work) / cost([b], work) for a, b in pairs)
     costs = ms(cost(theirs, work)), ms(cost(mine, work))
     report.figure(name, ratio, str(shape), *costs, judged=shape == TARGET_SHAPE)
-    report.hold(not any(one.warnings for one in mine), f"{name}: no sidecar logs a warning")
 
 
 def _compare(report, shape, theirs, mine):
     judged, where = shape == TARGET_SHAPE, str(shape)
     for work in "init", "init again", "barrier":
         _ratio(report, work, shape, work, theirs, mine)
+    report.hold(not any(one.warnings for one in mine), "no sidecar logs a warning")
     held, we_hold = (max(one.descriptors for one in side) for side in (theirs, mine))
     report.figure("descriptors", held / we_hold, where, f"{held:,}", f"{we_hold:,}", judged)
     limit = int(shard_resources(shape.ranks, shape.shards)["limits"]["memory"].removesuffix("Mi"))

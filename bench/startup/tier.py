@@ -47,8 +47,8 @@ class Plan(NamedTuple):
     again: bool = True  # a second init, once linked
     # Seconds. Reports that trail the ranks' last reply leave within `settle`, and belong to the work.
     settle: float = 0.7
-    # Shorter than a link's patience: heartbeats are no idle cost of work that keeps the links busy.
-    idle: float = 2.0
+    # Of each look. They end before heartbeats resume, which are no cost of work that keeps the links busy.
+    idle: float = 1.0
     at_rest: float = 0.0  # a longer look, with the heartbeats
 
 
@@ -93,12 +93,12 @@ def _perform(ranks, meter, plan, start_pods=lambda: None, after_init=lambda: Non
 
     if plan.queued:
         meter.give_way()
-    idle_unlinked = meter.over(plan.idle)
+    idle_unlinked = meter.idle(plan.idle)
     init = timed(HookedInit, start_pods)
     after_init()
     descriptors = meter.most_descriptors()
     barriers = [timed(OneBarrier) for _ in range(plan.barriers)]
-    idle_linked = meter.over(plan.idle)
+    idle_linked = meter.idle(plan.idle)
     at_rest = meter.over(plan.at_rest) if plan.at_rest else None
     init_again = None
     if plan.again:
