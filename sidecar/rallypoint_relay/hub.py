@@ -17,6 +17,7 @@ from rallypoint_engines.valkey.generation import UnreadableFormat
 from rallypoint_engines.valkey.link import LinkSettings
 from rallypoint_engines.valkey.timing import LookUpTurns
 from rallypoint_relay.budget import ByteBudget
+from rallypoint_relay.corking import Corking
 from rallypoint_relay.gathering import Gathering
 from rallypoint_relay.parcel import Customer, Parcel
 from rallypoint_relay.trunk import Trunk
@@ -41,6 +42,7 @@ class Hub:
         self.id = secrets.token_hex(layout.LINK_ID_SIZE // 2).encode()
         self.generation, self.outgoing = settings.generation, outgoing
         self.guests: dict[bytes, _Guest] = {}
+        self.corking = Corking()
         self._slots = count(1)
         self._trunks = [
             Trunk(index, f"shard {address} is not connected yet", self)
@@ -106,6 +108,8 @@ class Hub:
         self._gathering.add(parcel, len(self.guests))
 
     def _dispatch(self, parcels: Sequence[Parcel]) -> None:
+        if len(parcels) > 2:
+            self.corking.begin(parcels)
         for parcel in parcels:
             self._trunks[parcel.work.shard].queue(parcel)
 

@@ -21,6 +21,11 @@ class Customer(Protocol):
 
     def write_large(self, pieces: list[bytes], on_sent: Callable[[], None]) -> None: ...
 
+    def cork(self) -> None:
+        """Small frames are kept until `uncork`, or until a large one must follow them."""
+
+    def uncork(self) -> None: ...
+
     def abort(self) -> None: ...
 
 

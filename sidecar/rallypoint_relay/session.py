@@ -39,6 +39,7 @@ class RelaySession(asyncio.Protocol):
         self._hold: ByteHold | None = None  # for the large frame that is arriving
         self._held_back = False  # while there is no room for it
         self._congested = self._received = self._drained = False
+        self._corked: list[bytes] | None = None
         self._on_sent: list[Callable[[], None]] = []
         self._timer: asyncio.TimerHandle | None = None
 
@@ -131,10 +132,21 @@ class RelaySession(asyncio.Protocol):
     # Writing
 
     def write(self, frame: bytes) -> None:
-        if self.open and not self._transport.is_closing():
+        if self._corked is not None:
+            self._corked.append(frame)
+        elif self.open and not self._transport.is_closing():
             self._transport.write(frame)
 
+    def cork(self) -> None:
+        self._corked = self._corked or []
+
+    def uncork(self) -> None:
+        frames, self._corked = self._corked, None
+        if frames:
+            self.write(b"".join(frames))
+
     def write_large(self, pieces: list[bytes], on_sent: Callable[[], None]) -> None:
+        self.uncork()
         if self.open and not self._transport.is_closing():
             self._transport.writelines(pieces)
         if self._congested:

@@ -8,6 +8,7 @@ from rallypoint_contracts.relay import Again, Answer, ShardStanding, frame, fram
 from rallypoint_engines.valkey import layout
 from rallypoint_engines.valkey.resp import RespConnection
 from rallypoint_relay.budget import ByteBudget, ByteHold
+from rallypoint_relay.corking import Corking
 from rallypoint_relay.flight import MAX_WEIGHT, Flight
 from rallypoint_relay.parcel import Parcel
 from rallypoint_relay.receipts import Receipts
@@ -19,6 +20,7 @@ class Audience(Protocol):
     id: bytes
     generation: int
     outgoing: ByteBudget
+    corking: Corking
 
     def announce(self, trunk: "Trunk") -> None: ...
 
@@ -145,6 +147,8 @@ class Trunk:
         else:
             self._land(flight, replies, sending)
         sending.one_done()
+        if not self._small:
+            self._audience.corking.served(self.shard)
         if self._small or self._large or self.receipts.urgent:
             self.fly_soon()
 
