@@ -34,11 +34,15 @@ class GroupTally:
         # Disjoint groups may share a name.
         self._label = f"{self.name}/{zlib.crc32(repr(self.members).encode()):x}"
         self.devices: dict[str, Any] = {}  # for each backend that has a counter
-        for device in getattr(group, "_device_types", [None]):
+        kind, devices, counted = str(c10d._pg_map[group][0]), getattr(group, "_device_types", [None]), 0
+        for device in devices:
             with contextlib.suppress(Exception):
                 backend = _backend(group, device)
                 backend._get_sequence_number_for_group()
-                self.devices.setdefault(backend.name() if device else str(c10d._pg_map[group][0]), device)
+                self.devices.setdefault(backend.name() if device else kind, device)
+                counted += 1
+        # A mesh's unused dimensions may have fake groups, which carry nothing.
+        self.moves_unseen = kind != "fake" and counted < max(len(devices), 1)
 
     def lane(self, backend: str) -> str:
         return f"{self._label}/{backend}"
@@ -71,17 +75,28 @@ def tally_of(group: Any) -> GroupTally | None:
 
 
 def tallied() -> Iterator[tuple[Any, GroupTally]]:
-    """The groups that have another member, the oldest first."""
+    """The oldest first."""
     for group in list(sys.modules[GROUPS]._pg_map):
         tally = None
         with contextlib.suppress(KeyError):  # it is being destroyed
             tally = tally_of(group)
-        if tally and len(tally.members) > 1:
+        if tally:
             yield group, tally
 
 
 def lanes() -> Iterator[tuple[Any, GroupTally, str]]:
-    return ((group, tally, backend) for group, tally in tallied() for backend in tally.devices)
+    """Of the groups that have another member."""
+    shared = ((group, tally) for group, tally in tallied() if len(tally.members) > 1)
+    return ((group, tally, backend) for group, tally in shared for backend in tally.devices)
+
+
+def may_move_unseen() -> bool:
+    """Some backend has no counter."""
+    return any(tally.moves_unseen for _, tally in tallied())
+
+
+def groups_begun() -> int:
+    return int(getattr(sys.modules[GROUPS], "_group_count", 0))
 
 
 def issued() -> int:

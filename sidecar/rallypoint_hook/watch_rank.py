@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 import weakref
@@ -44,6 +45,7 @@ class WatchedRank:
         self.identity = {"op": "rank", "space": space, "rank": rank, "size": size}
         self._backends: set[str] = set()
         self._issued, self._moved_at = -1, time.monotonic()
+        self._groups_begun = 0
         self._finished: int | None = None
         self._unfinished: dict[str, dict[str, recorder.Unfinished]] = {}
         self._samples = self._waits = 0
@@ -97,9 +99,10 @@ class WatchedRank:
         if self._left:  # or it has yet to arrive, and then it may be waiting within its init
             level = YES if _is_in_c10d(frame) and not self._world else NO
             return {**sight, "left": True, "still": self._still(), "blocked": level}
-        pending = self._is_pending()
         activity = frames.activity(frame) if frame else frames.OWN_WORK
-        level = blocked(activity, self._is_running(), self._on_device, pending)
+        level_if = functools.partial(blocked, activity, self._is_running(), self._on_device)
+        pending = self._is_pending(decisive=level_if(True) != level_if(False))
+        level = level_if(pending)
         counts = {
             tally.lane(backend): tally.collectives(one, backend) for one, tally, backend in self._lanes()
         }
@@ -121,28 +124,37 @@ class WatchedRank:
         return round(time.monotonic() - self._moved_at, 2)
 
     def _note_progress(self) -> None:
-        issued = 0 if self._left else groups.issued()
-        if issued != self._issued:
-            self._issued, self._moved_at = issued, time.monotonic()
+        issued, begun = 0 if self._left else groups.issued(), groups.groups_begun()
+        if (issued, begun) != (self._issued, self._groups_begun) or groups.may_move_unseen():
+            self._issued, self._groups_begun, self._moved_at = issued, begun, time.monotonic()
             self._finished, self._unfinished = None, {}
 
-    def _is_pending(self) -> bool | None:
+    def _is_pending(self, decisive: bool) -> bool | None:
         # The recorder's status is read without its lock, so it is left alone while the rank issues.
         if self._still() < 1:
             return None
-        known = [one for one in map(recorder.status, self._backends) if one]
-        finished = sum(one.finished for one in known)
+        known = {backend: one for backend in self._backends if (one := recorder.status(backend))}
+        finished = sum(one.finished for one in known.values())
         if self._finished not in (None, finished):
             self._moved_at, self._unfinished = time.monotonic(), {}
         self._finished = finished
-        return any(one.pending for one in known) or (False if len(known) == len(self._backends) else None)
+        pending = {backend for backend, one in known.items() if one.pending}
+        # Gloo's status stays behind for good once a small collective has overtaken a large one.
+        if decisive and groups.GLOO in pending and not self._read_unfinished(groups.GLOO):
+            pending.remove(groups.GLOO)
+        return bool(pending) or (False if len(known) == len(self._backends) else None)
+
+    def _read_unfinished(self, backend: str) -> dict[str, recorder.Unfinished]:
+        if backend not in self._unfinished:
+            self._unfinished[backend] = recorder.unfinished(backend)
+        return self._unfinished[backend]
 
     def _calls(self, frame: FrameType | None, counts: dict[str, int], pending: bool | None) -> list[Any]:
         if pending is None:
             return _call_on_stack(frame, counts)
-        for backend in self._backends - self._unfinished.keys() if pending else ():
+        for backend in self._backends if pending else ():
             if backend == groups.GLOO or self._still() >= _DEVICE_QUERY_SECONDS:
-                self._unfinished[backend] = recorder.unfinished(backend)
+                self._read_unfinished(backend)
         calls = []
         for _, tally, backend in self._lanes():
             first, lane = self._unfinished.get(backend, {}).get(tally.name), tally.lane(backend)

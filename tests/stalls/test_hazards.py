@@ -39,6 +39,8 @@ def check_harmless(job, hazard, **options):
         *(*ON_EVERY_RELEASE, "collections", "forks"),
         *("signals_among_threads", "no_handler", "own_handler_first", "own_handler_later"),
         *("waits_for_its_signal", "loaders", "tensors_are_freed", "broken_torch", "unnoticed"),
+        *("groups_of_one", "new_groups", "overtaken"),
+        pytest.param("no_counter", marks=pytest.mark.needs_torch(2, 3)),
         pytest.param("compiled_traffic", marks=pytest.mark.needs_torch(2, 3)),
     ],
 )

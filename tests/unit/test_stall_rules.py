@@ -198,6 +198,21 @@ def test_who_is_named(sights, expected):
     assert outcome(Gang(len(sights)).halt(sights)) == expected
 
 
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        (ASLEEP, (StallKind.BEHIND, 1)),
+        (SILENT, (StallKind.SILENT, 1)),
+        (SightLine(at(9), blocked=Blocked.MAYBE, counts={"all": 7}), (StallKind.UNFINISHED, None)),
+        (waits(counts={"all": 7}, traffic=((0, 0, 1),)), (StallKind.BEHIND, 0)),
+    ],
+    ids=["sleeps", "is silent", "may be saving or waiting", "waits for the first"],
+)
+def test_a_stage_that_has_finished_is_named_only_if_no_other_is_behind(second, expected):
+    finished, last = SightLine(at(40), left=True), waits(counts={"all": 7}, traffic=((1, 0, 1),))
+    assert outcome(Gang(3).halt([finished, second, last])) == expected
+
+
 def test_a_cycle_that_either_of_two_could_have_caused_names_neither():
     gang = Gang(4, lanes_of=lambda rank: (Lane("all", 4, 0), *[Lane("pair", 2, 1)] * (rank > 1)))
     last = [waits(counts={"all": 8, "pair": 3}), waits(21, counts={"all": 7, "pair": 4})]

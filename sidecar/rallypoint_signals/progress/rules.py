@@ -124,7 +124,7 @@ def _ends_of_chains(scene: Standstill, blocked: Blocked, silent: bool = False) -
 
 
 def _behind(scene: Standstill) -> _Found | None:
-    ranks = _ends_of_chains(scene, Blocked.NO)
+    ranks = [rank for rank in _ends_of_chains(scene, Blocked.NO) if not scene.postures[rank].left]
     return _Found(StallKind.BEHIND, ranks) if ranks else None
 
 
@@ -142,6 +142,13 @@ def _behind_in_torch(scene: Standstill) -> _Found | None:
     """As in torch.save. It comes late, since such a rank could be waiting in a way that we cannot see."""
     ranks = _ends_of_chains(scene, Blocked.MAYBE)
     return _Found(StallKind.BEHIND, ranks) if ranks else None
+
+
+def _left(scene: Standstill) -> _Found | None:
+    """It has no counters, so every blocked rank seems to wait for it, even if it has done its part."""
+    ranks = [rank for rank in _ends_of_chains(scene, Blocked.NO) if scene.postures[rank].left]
+    in_doubt = any(scene.postures[rank].blocked == Blocked.MAYBE for rank in scene.awaited())
+    return _Found(StallKind.BEHIND, ranks) if ranks and not in_doubt else None
 
 
 def _out_of_order(scene: Standstill) -> _Found | None:
@@ -192,6 +199,7 @@ _RULES: tuple[Callable[[Standstill], _Found | None], ...] = (
     _behind,
     _silent,
     _behind_in_torch,
+    _left,
     _out_of_order,
     lambda _: _Found(StallKind.UNFINISHED),
 )

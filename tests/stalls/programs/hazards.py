@@ -209,6 +209,53 @@ def compiled_traffic():
     assert "watch_groups" not in str(dict(counters)), counters
 
 
+def is_a_move(work):
+    """Whatever keeps a rank in PyTorch's calls without being one looks like a stall, which a timeout ends."""
+    rank = watcher.WatchedRank("", dist.get_rank(), dist.get_world_size(), bool, dist.group.WORLD)
+    rank.beat()
+    before = rank._moved_at
+    work()
+    rank.beat()
+    return rank._moved_at > before
+
+
+def groups_of_one():
+    alone, _ = dist.new_subgroups(1)
+    assert not is_a_move(dist.get_rank)
+    assert is_a_move(lambda: dist.all_reduce(torch.ones(1), group=alone))
+
+
+def new_groups():
+    assert is_a_move(dist.new_group)
+
+
+def no_counter():
+    class Plain(dist.ProcessGroup):
+        def getBackendName(self):
+            return "plain"
+
+    def register(name):
+        dist.Backend.register_backend(name, lambda _, rank, size, timeout: Plain(rank, size), devices=["cpu"])
+        return name
+
+    dist.new_group(backend=register("fake"))
+    assert not is_a_move(dist.get_rank)
+    dist.new_group(backend=register("plain"))
+    assert is_a_move(dist.get_rank)
+
+
+def overtaken():
+    """Gloo's status names the collective that finished last, which need not be the last one issued."""
+    rank = watcher.WatchedRank("", dist.get_rank(), dist.get_world_size(), bool, dist.group.WORLD)
+    rank.introduction()
+    for _ in range(3):
+        for work in [dist.all_reduce(torch.ones(size), async_op=True) for size in (4_000_000, 1)]:
+            work.wait()
+        wait_for(lambda: rank.beat()["still"] > 1)
+        sight = rank.sight(eval("sys._getframe()", {"sys": sys, "__name__": "torch.serialization"}), False)
+        assert not sight["pending"], sight
+
+
 def sleeps_in_c():
     """The test does things to the sidecar meanwhile."""
     reduce()
