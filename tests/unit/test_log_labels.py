@@ -39,3 +39,19 @@ def test_of_2000_pods_the_first_and_the_last_are_followed():
     pods, seating = [pod(index) for index in range(2002)], Seating([Role("worker", 2000, 8)])
     assert [one.slot[1] for one in followed(pods, seating, 4)] == [0, 1, 2, 1999]
     assert [one.slot[1] for one in pods if LogFilter([15_999]).may_be_in(one, seating)] == [1999]
+
+
+def test_no_rank_is_named_where_the_world_is_not_that_of_the_spec():
+    def declared(expected, **status):
+        return Seating(
+            [Role("worker", 4, 2)], {"ranks": {"expected": expected}, **status}
+        ).ranks_are_as_declared
+
+    assert [declared(8), declared(32), declared(6), declared(6, inPlace={"nodes": 3})] == [
+        True,
+        False,
+        False,
+        True,
+    ]
+    labeller = LineLabeller(pod(1), Seating([Role("worker", 4, 2)]), EVERYTHING, True)
+    assert labeller.label("loss", 0, by_rank=False) == "worker-1"

@@ -54,6 +54,7 @@ class LogPrinter:
         self._source, self._target, self._request = source, target, request
         self._pods = WorkerPods(source, target)
         self._readers: dict[str, list[asyncio.Task[None]]] = {}
+        self._trackers: list[asyncio.Task[None]] = []
         self._told: set[str] = set()
 
     async def print_once(self) -> int:
@@ -76,9 +77,19 @@ class LogPrinter:
         return int(not whole)
 
     async def follow(self) -> int:
+        try:
+            return await self._follow()
+        finally:
+            tasks = [*self._trackers, *self._all_readers()]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _follow(self) -> int:
         pods = await self._begin()
         tail, old = self._tail(len(pods)), {pod.uid for pod in self._pods.by_uid.values() if pod.started}
         watch, polls = asyncio.create_task(self._pods.watch()), asyncio.create_task(self._poll())
+        self._trackers = [watch, polls]
         while not polls.done():
             self._pods.changed.clear()
             self._adjust_readers(lambda pod: tail if pod.uid in old else None)
@@ -106,8 +117,10 @@ class LogPrinter:
     async def _begin(self) -> list[LoggedPod]:
         await self._pods.read_job()
         seating, wanted = self._pods.seating, self._request.wanted
-        if wanted.ranks and not seating.roles:
-            raise SetupError("an injected workload deals its own ranks: use --node, as in --node worker-0")
+        if wanted.ranks and not seating.ranks_are_as_declared:
+            raise SetupError(
+                "the spec does not say which pod has which rank: use --node, as in --node worker-0"
+            )
         if beyond := [rank for rank in wanted.ranks if seating.seat_of_rank(rank) is None]:
             raise SetupError(f"{plain(self._target.name)} has no rank {beyond[0]}")
         if seating.roles and (unknown := set(wanted.nodes) - {node_name(*seat) for seat in seating.seats()}):
@@ -210,7 +223,8 @@ class LogPrinter:
             except ValueError:  # the kubelet's own words, as when the container has been removed
                 continue
             cursor.read_until = max(cursor.read_until, written_at)
-            if written_at > seen and (label := cursor.labeller.label(text, written_at)):
+            by_rank = self._pods.seating.ranks_are_as_declared
+            if written_at > seen and (label := cursor.labeller.label(text, written_at, by_rank)):
                 prefix = f"[{label}] {stamp} " if self._request.timestamps else f"[{label}] "
                 yield prefix + printable(text.removesuffix("\r")).replace("\n", f"\n{prefix}")
 

@@ -66,6 +66,15 @@ class Seating:
         return None
 
     @property
+    def ranks_are_as_declared(self) -> bool:
+        """Not if the launcher starts another number of them, or a failed job's size has been edited."""
+        total = sum(role.nodes * role.procs_per_node for role in self.roles)
+        shrunk = self.status.get("inPlace", {}).get("nodes", 0) * self.roles[0].procs_per_node if total else 0
+        return bool(total) and (
+            "ranks" not in self.status or self.status["ranks"]["expected"] in (total, shrunk)
+        )
+
+    @property
     def may_move(self) -> bool:
         return "inPlace" in self.status
 
@@ -130,7 +139,7 @@ class LineLabeller:
         restarted = seating.may_move and not from_the_start and seating.status.get("attempt") != pod.attempt
         self._known_from = epoch(seating.status.get("launchTime", "1970-01-01T00:00:00Z")) if restarted else 0
 
-    def label(self, text: str, time: float) -> str | None:
+    def label(self, text: str, time: float, by_rank: bool = True) -> str | None:
         """None if the line is not wanted."""
         if self._seating.roles and (taken := _TAKES_SEAT.search(text)):
             self._seat, self._known_from = self._seating.seat_of_node(int(taken[1])), 0
@@ -139,6 +148,8 @@ class LineLabeller:
             return self._pod.name if is_wanted else None
         if not self._wanted.covers(seat, self._seating):
             return None
+        if not by_rank:
+            return node_name(*seat)
         if (ranks := self._seating.ranks_of(seat)) is None:
             return self._pod.name if self._seating.roles else node_name(*seat)
         if (rank := _writer(text, ranks)) is None:
