@@ -151,6 +151,8 @@ def one_run(objects, fault):
             times, _ = times_since(namespace, fault(namespace, pods["1"]))
         return times
     finally:
+        # Its own deletion, since a namespace's takes seconds to begin.
+        namespace.call("DELETE", "DistributedJob", "job", {"propagationPolicy": "Background"})
         namespace.remove()
         eventually(lambda: not namespace.call("GET", "Pod")["items"], "the pods to go")
 

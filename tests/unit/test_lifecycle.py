@@ -256,3 +256,10 @@ def test_a_sidecars_crash_is_remembered_after_the_kubelet_has_forgotten_it():
     )
     (worker,) = mirror.observed(key).workers
     assert worker.state.failure.sidecar_crash.reason == "OOMKilled"
+
+
+def test_a_job_that_restarts_in_place_lets_its_namespace_be_deleted():
+    jobs, held = [indexed_job(supervised=True)], [pod(index, CRASH, deleting=True) for index in (0, 1)]
+    status = plan(held, jobs, restartStrategy="InPlace").status
+    assert (status["reason"], status["restarts"]) == ("Recreating", 0)
+    assert plan(held, jobs, status, restartStrategy="InPlace").delete == jobs

@@ -104,11 +104,23 @@ def _follow(facts: Facts, first: int, step: Callable[[Facts], Plan]) -> Plan:
     if any(pod.state.failure and NO_PYTHON in pod.state.failure.last_words for pod in facts.pods):
         condition = _cannot(_NO_PYTHON, "the image has no Python 3.8 or later for the supervisor")
         return withdraw(facts, _NO_PYTHON, condition.message, condition)
+    if _is_swept_away(facts):
+        return _recreate(facts, "all of them were deleted, and the shards too")
     if ledger is None:
         return step(seated(facts, first, None))
     facts = facts.changed(inPlace=_summary(facts, ledger))
     plan = _catch_up(facts, ledger) or step(seated(facts, first, ledger))
     return replace(plan, patch=[*plan.patch, *_changed_rules(facts, ledger)])
+
+
+def _is_swept_away(facts: Facts) -> bool:
+    """As when its namespace is deleted, which would wait for ever for these pods.
+
+    The Job keeps each until it has made a replacement, and lets go only if it is deleted itself.
+    """
+    left = [pod for pod in facts.observed.workers if not pod.gone]
+    shardless = all(pod.gone for pod in facts.observed.shards)
+    return bool(left) and shardless and all(pod.deleting and pod.ended for pod in left)
 
 
 def _catch_up(facts: Facts, ledger: Ledger) -> Plan | None:
