@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 
 _URGENT_GAP = 0.02
 # After a step that took long, the pause is this many times as long, so that haste cannot fill a core.
-_REST = 3
+_REST = 10
 
 
 class Mishaps:

@@ -73,12 +73,14 @@ class Feed(Generic[State, Order]):
         if way.sent_at is None:
             self._send(way, state, urgent)
         else:
-            self._held_back = True
+            # Any other waits for its turn: haste would add to the load that has held the last one up.
+            self._held_back |= urgent
 
     def _choose(self) -> _Way:
         now = time.monotonic()
         for way in self._ways:
-            if now >= way.deaf_until and (way.sent_at is None or now - way.sent_at < self._topic.period):
+            # A shard that is merely slow is kept, since a move costs the root all of that shard's pods.
+            if now >= way.deaf_until and (way.sent_at is None or now - way.sent_at < self._topic.freshness):
                 return way
         return self._ways[0]
 

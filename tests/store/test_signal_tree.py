@@ -1,6 +1,7 @@
 """The signal tree on real shards, with a topic of its own that adds numbers up."""
 
 import asyncio
+import json
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 
@@ -168,6 +169,26 @@ def test_a_large_state_reaches_the_judge_in_shard_0_and_spares_the_registrars_li
 
     asyncio.run(scene())
     assert not broke()
+
+
+def test_a_slow_shard_gets_neither_haste_nor_desertion():
+    class Slow(MemoryChannels):
+        def publish(self, channel, message, done):
+            sent.append((self, json.loads(message)["urgent"]))
+            answers.append(done)
+
+    async def scene():
+        shards = [Slow(), Slow()]
+        PodSignals("a", 0, shards, home=1).open(
+            Topic("sum", int, str, sum), lambda: reads.append(1) or 1, print
+        )
+        await until(lambda: len(reads) == 3)
+        answers.pop()(1)
+        await until(lambda: len(sent) >= 2)
+        assert sent[:2] == [(shards[1], True), (shards[1], False)]
+
+    sent, answers, reads = [], [], []
+    asyncio.run(scene())
 
 
 def test_signals_leave_no_key_and_no_count_of_connections(services):
