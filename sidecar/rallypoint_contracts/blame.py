@@ -29,7 +29,8 @@ _SKEW_SECONDS = 0.05
 _NOTICE_SECONDS = 2.0
 # An exception that is older than this when its command ends was a helper's, which the command survived.
 _EXIT_SECONDS = 60.0
-_ASKED_TO_STOP = (None, TERMINATED, 128 + signal.SIGINT)
+# A Python that is PID 1 exits with the bare number of SIGTERM.
+_ASKED_TO_STOP = (None, TERMINATED, signal.SIGTERM, 128 + signal.SIGINT)
 _WAITED = ("timeout", "abort")
 _RAISED = re.compile(r"(\w+(?:Error|Exception|Interrupt))(?::|$)")
 _when = itemgetter("at")

@@ -6,6 +6,7 @@ code writes to those is not seen.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import mmap
 import os
@@ -65,6 +66,12 @@ def keep() -> None:
         for stream in (sys.__stdout__, sys.__stderr__) if is_first else ():
             if stream is not None:
                 stream.write = _copying(stream.write, _rings)  # type: ignore[method-assign]
+                atexit.register(_unwrap, stream)
+
+
+def _unwrap(stream: Any) -> None:
+    """The wrapper makes a cycle, which could keep Python from closing the stream and so from flushing it."""
+    vars(stream).pop("write", None)
 
 
 def _shared_memory() -> mmap.mmap:

@@ -67,6 +67,7 @@ CASES = {
     "stopped by torchrun": ([timed_out(0, 1), rank(1, 1.1, "vanished", excuse="stopped")], [], None),
     "stopped by another launcher": ([timed_out(0, 1), rank(1, 1.1, "vanished")], [], None),
     "terminated after a victim": ([lost_peer(0, 1), rank(1, 9, "vanished", code=143)], [], None),
+    "terminated as PID 1": ([lost_peer(0, 1), rank(1, 9, "vanished", code=15)], [], None),
     "noticed late": ([lost_peer(0, 1), rank(1, 1.5, "vanished")], [], 1),
     "slow to raise": ([lost_peer(0, 1), rank(1, 20, "raised")], [], 1),
     "an effect of the timeout": ([timed_out(0, 1), rank(1, 20, "raised")], [], None),
