@@ -19,6 +19,8 @@ from rallypoint_contracts.status import FirstFailure
 
 LEDGER_PATH = "/restarts"
 ENDINGS_KEPT = 20
+# How long a restart may wait for pods, beyond its back-off and the grace period.
+PREPARE_SECONDS = 300.0
 
 Step: TypeAlias = Literal["prepare", "run", "finish", "quit"]
 """Stop and be ready for the attempt; run it; it has succeeded; nothing more is done in these pods."""
@@ -159,6 +161,10 @@ class Ledger:
     """At "quit": the failure of this attempt, if it ran. Whoever takes over judges it anew."""
     fallback: str = ""
     """Why this attempt should get new pods."""
+    finished: tuple[str, ...] = ()
+    """The seats whose program has exited with 0 in this attempt. Their pods may go."""
+    disrupted: dict[str, int] = field(default_factory=dict)
+    """How often each slot's pod was told to go, since the last healthy stretch or other failure."""
 
     @property
     def avoided(self) -> list[str]:

@@ -22,7 +22,8 @@ _WORDS_SECONDS = 2.0
 def ending_of(ledger: Ledger, sight: Sight) -> Ending | None:
     """For an attempt that is in trouble. None while it is worth waiting for more evidence."""
     roster = sight.roster()
-    exits = {seat: _exit(ledger, sight, holder) for seat, holder in ledger.holders.items()}
+    finished = set(ledger.finished)
+    exits = {seat: _exit(ledger, sight, one) for seat, one in ledger.holders.items() if seat not in finished}
     if not any(exits.values()):
         stall = sight.overdue(ledger.plan.rules.stall_timeout)
         return _stalled(ledger, sight, roster, stall) if stall else None
@@ -66,12 +67,11 @@ def _exit(ledger: Ledger, sight: Sight, holder: Holder) -> Exit | None:
 def _diagnosis(
     ledger: Ledger, sight: Sight, roster: Roster | None, exits: dict[str, Exit | None]
 ) -> Diagnosis:
+    """`exits` leaves out the seats that have finished."""
     plan, at, workers = ledger.plan, ledger.since, []
     for seat, holder in ledger.holders.items():
-        report = sight.report_of(holder)
-        done = report is not None and (report.attempt, report.code) == (ledger.attempt, 0)
         place = holder.pod, *role_and_index(seat), holder.host or None
-        workers.append(Worker(*place, at, at, at, failure=exits[seat], succeeded=done))
+        workers.append(Worker(*place, at, at, at, failure=exits.get(seat), succeeded=seat not in exits))
     seen = Observation(
         [Role(*role) for role in roles_with(plan, nodes_of(ledger))],
         workers,

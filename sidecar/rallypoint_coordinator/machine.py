@@ -10,12 +10,12 @@ from dataclasses import replace
 from rallypoint_contracts.restart_policy import judge
 from rallypoint_contracts.restarts import (
     ENDINGS_KEPT,
+    PREPARE_SECONDS,
     Ending,
     GangPlan,
     Holder,
     Ledger,
     RestartOrder,
-    SupervisorReport,
     nodes_of,
 )
 from rallypoint_contracts.status import RestartCause
@@ -27,8 +27,8 @@ from rallypoint_coordinator.sight import Sight
 QUICK_FAILURES, QUICK_SECONDS = 3, 30.0
 # If no operator acts on that within this time, the same pods are better than none.
 OPERATOR_SECONDS = 30.0
-# How long a restart may wait for pods, beyond its back-off and the grace period.
-PREPARE_SECONDS = 300.0
+# A slot that is disrupted this often, with no attempt between that ran this long, is at fault itself.
+DISRUPTIONS, SETTLED_SECONDS = 3, 900.0
 # At the first start, how long a late pod is waited for before a spare steps in, or the gang starts smaller.
 LATE_SECONDS, SMALLER_SECONDS = 10.0, 60.0
 # A pod that nothing reaches is lost once the other ranks have stood still for this long.
@@ -55,32 +55,60 @@ def advanced(ledger: Ledger, sight: Sight) -> Ledger:
         return _prepared(ledger, sight)
     if ledger.step != "run":
         return ledger
-    if all(_is_done(ledger, sight.report_of(holder)) for holder in ledger.holders.values()):
+    ledger = replace(ledger, finished=_finished(ledger, sight))
+    if len(ledger.finished) == len(ledger.holders):
         return replace(ledger, step="finish", since=sight.now)
     ending = ending_of(ledger, sight) if is_in_trouble(ledger, sight) else None
-    return _after(ledger, ending) if ending else ledger
+    return _after(*_with_disruptions_counted(ledger, ending)) if ending else ledger
 
 
 def is_in_trouble(ledger: Ledger, sight: Sight) -> bool:
     """Silence alone is no trouble: ranks train on without their sidecar, and without the store."""
     if ledger.step != "run":
         return False
-    for holder in ledger.holders.values():
-        report = sight.report_of(holder)
-        if report is None:
-            if sight.is_succeeded(holder):
-                return True
-        elif report.attempt == ledger.attempt and report.code is not None:
-            if report.code:
-                return True
-        elif report.left_at is not None or report.activity == "gone":
-            return True
-    dead_node = bool(sight.unreachable) and sight.stalled_for >= DEAD_NODE_SECONDS
+    finished = set(_finished(ledger, sight))
+    working = [holder for seat, holder in ledger.holders.items() if seat not in finished]
+    if any(_has_failed(ledger, sight, holder) for holder in working):
+        return True
+    unreachable = any(holder.slot in sight.unreachable for holder in working)
+    dead_node = unreachable and sight.stalled_for >= DEAD_NODE_SECONDS
     return dead_node or sight.overdue(ledger.plan.rules.stall_timeout) is not None
 
 
-def _is_done(ledger: Ledger, report: SupervisorReport | None) -> bool:
-    return report is not None and report.attempt == ledger.attempt and report.code == 0
+def _has_failed(ledger: Ledger, sight: Sight, holder: Holder) -> bool:
+    if (report := sight.report_of(holder)) is None:
+        return sight.is_succeeded(holder)
+    crashed = report.attempt == ledger.attempt and bool(report.code)
+    return crashed or report.left_at is not None or report.activity == "gone"
+
+
+def _finished(ledger: Ledger, sight: Sight) -> tuple[str, ...]:
+    """The ledger remembers them, since a pod's successor takes the place of its report."""
+    known = set(ledger.finished)
+    return tuple(
+        seat
+        for seat, holder in ledger.holders.items()
+        if seat in known
+        or ((report := sight.report_of(holder)) and report.attempt == ledger.attempt and report.code == 0)
+    )
+
+
+def _with_disruptions_counted(ledger: Ledger, ending: Ending) -> tuple[Ledger, Ending]:
+    """A failed probe or a full emptyDir also brings SIGTERM. Unlike a drain, it hits the replacement too."""
+    mishap, pod = ending.mishap, ending.failure.get("pod")
+    if mishap.cause != RestartCause.DISRUPTION:
+        return replace(ledger, disrupted={}), ending
+    slot = next(holder.slot for holder in ledger.holders.values() if holder.pod == pod)
+    earlier = ledger.disrupted if mishap.healthy_seconds < SETTLED_SECONDS else {}
+    times = earlier.get(slot, 0) + 1
+    if times >= DISRUPTIONS:
+        failure = ending.failure.copy()
+        failure["message"] += (
+            f"; that makes {times} pods of its index in a row, as with a failing liveness probe,"
+            " a full emptyDir or a pod's deadline"
+        )
+        ending = replace(ending, mishap=replace(mishap, cause=RestartCause.POD_LOST.value), failure=failure)
+    return replace(ledger, disrupted=earlier | {slot: times}), ending
 
 
 def _after(ledger: Ledger, ending: Ending) -> Ledger:
@@ -102,6 +130,7 @@ def _after(ledger: Ledger, ending: Ending) -> Ledger:
         ledger,
         attempt=ledger.attempt + 1,
         step="prepare",
+        finished=(),
         tally=ruling.tally,
         not_before=now + ruling.delay,
         endings=(*ledger.endings, ending)[-ENDINGS_KEPT:],

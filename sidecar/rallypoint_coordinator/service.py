@@ -107,6 +107,8 @@ class Coordinator:
         if (ledger.attempt, ledger.step) != (before.attempt, before.step):
             _save(self._file, ledger)  # first, so that no order is ever taken back
             log.info("attempt %d: %s", ledger.attempt, ledger.step)
+        elif ledger.finished != before.finished:
+            _save(self._file, ledger)
         self.ledger = ledger
         self._order(replace(machine.order_of(ledger), beat=int(sight.now // _BEAT_SECONDS)))
         return troubled

@@ -2,15 +2,17 @@
 
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace as amended
 
 from rallypoint_contracts import wire
 from rallypoint_contracts.restart_policy import FailureAction, FailureRule, RestartPolicy
-from rallypoint_contracts.restarts import GangPlan, Ledger, RestartRules, SupervisorReport
+from rallypoint_contracts.restarts import GangPlan, Ledger, Muster, RestartRules, SupervisorReport
 from rallypoint_contracts.stalls import Culprit, ProgressReport, Stall
 from rallypoint_coordinator import machine
+from rallypoint_coordinator.service import Coordinator, read_ledger
 from rallypoint_coordinator.sight import Sight
 from rallypoint_sidecar.in_place.directives import directive_for
 
@@ -232,3 +234,69 @@ def test_pods_that_were_recreated_are_told_to_quit():
     play = begun()
     order = replace(machine.order_of(play.ledger), first_attempt=5, attempt=5)
     assert directive_for(play.plan, order, play.reports["w-0"]).action == "quit"
+
+
+def test_losing_a_pod_that_has_finished_ends_nothing():
+    play = begun()
+    play.crash(1, code=0)
+    play.settle()
+    dead = {"silent": {"w-1": play.now}, "unreachable": {"w-1"}, "progress": stalled(100)}
+    assert play.settle(**dead)[:2] == (0, "run")
+    play.add(1, "new")
+    assert play.settle()[:2] == (0, "run")
+    play.crash(0, code=0)
+    assert play.settle()[:2] == (0, "finish")
+
+
+def test_a_lost_pod_that_had_finished_is_not_blamed_and_its_seat_runs_again():
+    play = begun()
+    play.crash(1, code=0)
+    play.settle()
+    play.add(1, "new")
+    play.crash(0)
+    assert play.settle() == (1, "run", ["p0", "new"])
+    assert [(one.mishap.cause, one.failure["pod"]) for one in play.ledger.endings] == [("WorkerFailed", "p0")]
+    play.crash(0, code=0)
+    assert play.settle()[:2] == (1, "run")
+
+
+def test_a_coordinator_that_starts_again_knows_who_had_finished(tmp_path):
+    play = begun()
+    play.crash(1, code=0)
+    coordinator = Coordinator(tmp_path, 0, lambda order: None, lambda: None)
+    coordinator.ledger = play.ledger
+    coordinator.hear(SimpleNamespace(state=Muster(0, list(play.reports.values()))))
+    coordinator._step()
+    assert read_ledger(tmp_path).finished == ("w-1",)
+
+
+def terminate(play, index, after=100):
+    """The cause that is recorded for a SIGTERM to this slot's pod, which is then replaced."""
+    play.now += after
+    play.tell(index, activity="idle", left_at=play.now)
+    play.settle()
+    play.add(index, f"p{index}-{play.now}")
+    play.settle()
+    return (play.ledger.last or play.ledger.endings[-1]).mishap.cause
+
+
+def test_a_slot_whose_pods_are_terminated_again_and_again_uses_up_the_restarts():
+    play = begun(policy=RestartPolicy(1))
+    assert [terminate(play, 0) for _ in range(4)] == ["Disruption", "Disruption", "PodLost", "PodLost"]
+    assert play.ledger.step == "quit"
+    assert "liveness probe" in play.ledger.last.failure["message"]
+
+
+def test_a_drain_is_not_counted_even_if_it_follows_one_seat_through_the_spares():
+    play = begun(4, 3, RestartPolicy(0))
+    assert {terminate(play, index, after=1) for index in (0, 1, 2, 3, 4, 5, 6)} == {"Disruption"}
+    assert (play.ledger.step, play.ledger.tally.restarts) == ("run", 0)
+
+
+def test_disruptions_are_not_counted_with_a_healthy_stretch_or_another_failure_between_them():
+    play = begun()
+    assert {terminate(play, 0, after=machine.SETTLED_SECONDS) for _ in range(5)} == {"Disruption"}
+    for _ in range(3):
+        play.crash(1)
+        play.settle(100)
+        assert [terminate(play, 0), terminate(play, 0)] == ["Disruption"] * 2
