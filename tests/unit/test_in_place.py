@@ -14,6 +14,7 @@ from rallypoint_operator.diagnosis.text import timestamp
 from rallypoint_operator.gang.conditions import find
 from rallypoint_operator.gang.observed import Observed, Pod, WorkerJob
 from rallypoint_operator.gang.store_state import StoreReports
+from rallypoint_operator.lifecycle.attempts import _stall_timeout
 from rallypoint_operator.lifecycle.decide import decide
 from rallypoint_operator.lifecycle.facts import Facts
 from rallypoint_operator.lifecycle.in_place import inheritance
@@ -172,3 +173,43 @@ def test_a_command_that_was_added_later_is_supervised():
     before, _ = settled(None, [], {}, jobs=(), template=NO_COMMAND, suspend=True)
     after, _ = settled(None, [], before.status, jobs=())
     assert find(after.status, "RestartsInPlace")["status"] == "True"
+
+
+def test_the_loss_of_a_pod_that_had_finished_is_no_failure():
+    drained = pod(1, Exit(NOW - 1, 143), removed_at=NOW - 1, disrupted=True)
+    ledger = ledger_at(0, finished=("worker-1",))
+    for pods in [pod(0), drained, pod(2)], [pod(0), pod(2)]:
+        plan, _ = settled(ledger, pods, now=NOW + COORDINATOR_SECONDS)
+        assert (list(plan.delete), plan.status["attempt"]) == ([], 0)
+
+
+def test_a_restart_that_shard_0_never_finishes_gets_new_pods():
+    ledger = ledger_at(1, "prepare", not_before=NOW + 100)
+    coordinators_limit = NOW + 100 + 300 + ledger.plan.grace
+    assert not settled(ledger, now=coordinators_limit + 1)[0].delete
+    plan, _ = settled(ledger, now=coordinators_limit + 61)
+    assert (plan.delete, plan.status["attempt"], plan.status["restarts"]) == ([JOB], 1, 1)
+
+
+@pytest.mark.parametrize(("seats", "finished"), [((2, 1), (1, 2)), ((1,), (1,)), ((0,), (0,))])
+def test_without_a_ledger_the_status_says_whose_end_is_the_jobs(seats, finished):
+    status = settled(ledger_at(1, seats=seats), minNodes=1)[0].status
+    assert settled(None, status=status, minNodes=1)[0].status["phase"] != "Succeeded"
+    pods = [pod(index) for index in range(3)]
+    for index in finished:
+        pods[index] = replace(
+            pods[index], running=False, ended=True, state=replace(pods[index].state, succeeded=True)
+        )
+    assert settled(None, pods, status, minNodes=1)[0].status["phase"] == "Succeeded"
+
+
+def test_the_seats_of_pods_that_a_queue_took_back_are_forgotten():
+    status = settled(ledger_at(0, seats=(2,)), minNodes=1)[0].status
+    plan, _ = settled(None, [], status, jobs=[replace(JOB, held=True)], minNodes=1)
+    assert not plan.status["inPlace"].keys() & {"moved", "nodes"}
+
+
+@pytest.mark.parametrize(("is_supervised", "timeout"), [(True, 90), (False, 60)])
+def test_only_a_coordinator_gets_a_head_start_on_a_stall(is_supervised, timeout):
+    observed = Observed([replace(JOB, supervised=is_supervised)], [])
+    assert _stall_timeout(Facts(job_of(stallTimeoutSeconds=60), LAUNCHED, observed, NOW)) == timeout

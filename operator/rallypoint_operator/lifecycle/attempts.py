@@ -83,9 +83,8 @@ def _snapshot(facts: Facts, ready: Condition, pod_problem: str | None) -> Snapsh
 
 def _stall_timeout(facts: Facts) -> int | None:
     """A restart in place comes from shard 0, and the operator steps in only if it does not."""
-    spec = facts.job.spec
-    timeout = spec.stall_timeout_seconds
-    return timeout + IN_PLACE_HEAD_START if timeout and spec.restart_strategy == "InPlace" else timeout
+    timeout = facts.job.spec.stall_timeout_seconds
+    return timeout + IN_PLACE_HEAD_START if timeout and any(job.supervised for job in facts.jobs) else timeout
 
 
 def _carry_on(facts: Facts) -> Plan:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rallypoint_contracts import wire
 from rallypoint_contracts.restart_policy import Ruling
-from rallypoint_contracts.restarts import Ending, Ledger, role_and_index
+from rallypoint_contracts.restarts import PREPARE_SECONDS, Ending, Ledger, role_and_index
 from rallypoint_contracts.status import FINISHED, InPlaceStatus, JobStatus, MovedNode, Phase, RestartCause
 from rallypoint_operator import names
 from rallypoint_operator.children import supervised
@@ -28,6 +28,8 @@ RESTARTS_IN_PLACE = "RestartsInPlace"
 RECREATING = "Recreating"
 LISTED = 16
 _NO_PYTHON = "NoPython"
+# A coordinator that is there gives up first, and says what it waited for.
+_MARGIN_SECONDS = 60
 
 
 def inheritance(status: JobStatus) -> supervised.Inheritance:
@@ -60,6 +62,9 @@ def while_preparing(facts: Facts) -> Plan | None:
         return None
     if f"{facts.job.gang.store_name}-0" in facts.reports.emptied:
         return _recreate_instead(facts, ledger, "shard 0 has lost its data, and the restart's record with it")
+    limit = PREPARE_SECONDS + ledger.plan.grace + _MARGIN_SECONDS
+    if facts.now > max(ledger.since, ledger.not_before) + limit:
+        return _recreate_instead(facts, ledger, f"shard 0 has not finished the restart in {limit:g} s")
     waits = f", waiting for {ledger.waits_for}" if ledger.waits_for else ""
     message = plain(_restarting(ledger.endings[-1], waits), 2000)
     status = facts.status_in(Phase.RESTARTING, ledger.endings[-1].mishap.cause, message=message)
@@ -99,8 +104,9 @@ def _follow(facts: Facts, first: int, step: Callable[[Facts], Plan]) -> Plan:
         return step(seated(facts, first, ledger))
     if any(job.held for job in facts.observed.jobs):
         # It will get new shards, on which its pods would begin again with their first attempt.
-        again = facts.attempt > first
-        return _recreate(facts, "the Job is held in a queue") if again else step(seated(facts, first, None))
+        if facts.attempt > first:
+            return _recreate(facts, "the Job is held in a queue")
+        return step(seated(_without_seats(facts), first, None))
     if any(pod.state.failure and NO_PYTHON in pod.state.failure.last_words for pod in facts.pods):
         condition = _cannot(_NO_PYTHON, "the image has no Python 3.8 or later for the supervisor")
         return withdraw(facts, _NO_PYTHON, condition.message, condition)
@@ -111,6 +117,15 @@ def _follow(facts: Facts, first: int, step: Callable[[Facts], Plan]) -> Plan:
     facts = facts.changed(inPlace=_summary(facts, ledger))
     plan = _catch_up(facts, ledger) or step(seated(facts, first, ledger))
     return replace(plan, patch=[*plan.patch, *_changed_rules(facts, ledger)])
+
+
+def _without_seats(facts: Facts) -> Facts:
+    if "inPlace" not in facts.status:
+        return facts
+    summary = facts.status["inPlace"].copy()
+    summary.pop("moved", None)
+    summary.pop("nodes", None)
+    return facts.changed(inPlace=summary)
 
 
 def _is_swept_away(facts: Facts) -> bool:
