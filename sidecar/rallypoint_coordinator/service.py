@@ -14,6 +14,7 @@ from rallypoint_contracts.restarts import Ledger, Muster, RestartOrder, RestartR
 from rallypoint_contracts.roster import Roster
 from rallypoint_contracts.signals import TreeView
 from rallypoint_contracts.stalls import ProgressReport
+from rallypoint_coordinator.probes import Prober
 from rallypoint_coordinator.sight import Sight
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ LEDGER_FILE = "restarts.json"
 _TICK, _IDLE_TICK = 0.05, 1.0
 _REST = 3  # after a step, the pause is at least this many times as long
 _BEAT_SECONDS = 10
-_PROBE_AFTER_SECONDS, _PROBE_SECONDS, _PROBES_AT_ONCE = 3.0, 3.0, 64
+_PROBE_AFTER_SECONDS = 3.0
 
 
 class Coordinator:
@@ -43,7 +44,7 @@ class Coordinator:
         self._reports: dict[str, SupervisorReport] = {}
         self._heard: set[str] = set()
         self._silent: dict[str, float] = {}
-        self._unreachable: set[str] = set()
+        self._prober = Prober()
         self._started = time.time()
         self._alarmed_at: float | None = None
         self._news = asyncio.Event()
@@ -117,12 +118,11 @@ class Coordinator:
         now = time.time()
         known = self._reports.keys() | {holder.slot for holder in ledger.holders.values()}
         self._silent = {slot: self._silent.get(slot, now) for slot in known - self._heard}
-        self._unreachable &= self._silent.keys()
-        silence = self._silent, self._unreachable
+        self._prober.unreachable &= self._silent.keys()
+        silence = self._silent, self._prober.unreachable
         return Sight(now, self._reports, self._roster, *silence, self._progress(), now - self._started)
 
     async def _probe_the_silent(self) -> None:
-        """A pod whose sidecar is down may well be running its program. Its kernel then still answers."""
         while True:
             await asyncio.sleep(_IDLE_TICK)
             if self.ledger is None or not (port := self.ledger.plan.probe_port):
@@ -130,22 +130,8 @@ class Coordinator:
             long_ago = time.time() - _PROBE_AFTER_SECONDS
             holders = self.ledger.holders.values()
             silent = [one for one in holders if one.address and self._silent.get(one.slot, 1e18) < long_ago]
-            # If none is heard, it is more likely this shard that is cut off.
-            silent = silent[:_PROBES_AT_ONCE] if self._heard else []
-            answers = await asyncio.gather(*(_answers(one.address, port) for one in silent))
-            self._unreachable = {one.slot for one, yes in zip(silent, answers, strict=True) if not yes}
-
-
-async def _answers(address: str, port: int) -> bool:
-    try:
-        async with asyncio.timeout(_PROBE_SECONDS):
-            _, writer = await asyncio.open_connection(address, port)
-    except ConnectionError:
-        return True
-    except OSError:
-        return False
-    writer.close()
-    return True
+            heard = [address for slot in self._heard if (address := self._reports[slot].address)]
+            await self._prober.probe(silent, heard, port)
 
 
 def _read_rules(file: Path | None) -> RestartRules | None:
