@@ -17,7 +17,10 @@ locate() {
                     2>/dev/null && return
         done
     done
-    echo "rallypoint: found no Python 3.8 or later for the supervisor" >&2
+    local words="rallypoint: found no Python 3.8 or later for the supervisor"
+    echo "$words" >&2
+    # With terminationMessagePolicy: File, the operator sees nothing of the log.
+    [ ! -w /dev/termination-log ] || echo "$words" >/dev/termination-log
     exit 127
 }
 set -f

@@ -1,6 +1,7 @@
 """A worker's command in a PID namespace of its own, signalled as the kubelet does it."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +10,8 @@ import psutil
 import pytest
 
 from rallypoint_operator import worker_env
-from rallypoint_sidecar.gateway.delivery import BUSYBOX, deliver
+from rallypoint_sidecar.gateway.delivery import BUSYBOX, deliver, deliver_supervisor
+from rallypoint_supervisor import names
 
 pytestmark = pytest.mark.skipif(not BUSYBOX.exists(), reason="needs Debian's busybox-static")
 
@@ -128,3 +130,38 @@ def test_output_is_not_held_back_unless_the_user_says_so(contain, monkeypatch, w
     if own is not None:
         monkeypatch.setenv("PYTHONUNBUFFERED", own)
     assert contain("import os; print('step 1'); os._exit(0)", wrapped=wrapped).outcome() == (0, printed)
+
+
+def test_what_is_written_to_the_first_processs_streams_reaches_the_log(contain):
+    program = f"""import os, signal, sys
+def tell(*_):
+    for stream in 1, 2:
+        os.write(os.open(f'/proc/1/fd/{{stream}}', os.O_WRONLY), b'to %d;' % stream)
+    sys.exit(0)
+signal.signal(signal.SIGTERM, tell)
+{WAITS}"""
+    for wrapper, code in ((), 0), (SHELL_THAT_STAYS, 143):
+        container = contain(program, wrapper)
+        container.first_process().terminate()
+        assert container.outcome() == (code, "to 1;to 2;")
+
+
+def test_a_segmentation_fault_adds_no_line(contain):
+    program = (
+        "import os, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.kill(os.getpid(), 11)"
+    )
+    assert contain(program).outcome() == (139, "")
+
+
+def test_an_image_without_python_says_so_in_its_termination_message(tmp_path):
+    deliver_supervisor(tmp_path)
+    busybox = shutil.copy(BUSYBOX, tmp_path)
+    script = f"""for folder in /usr/local/bin /usr/bin /dev; do {busybox} mount -t tmpfs - $folder || exit; done
+: >/dev/termination-log
+{busybox} sh {tmp_path / names.SCRIPT} true
+{busybox} cat /dev/termination-log"""
+    unshare = [shutil.which("unshare"), "--map-root-user", "--mount"]
+    done = subprocess.run(
+        [*unshare, busybox, "sh", "-c", script], env={"PATH": "/usr/bin"}, capture_output=True
+    )
+    assert done.stdout.decode().strip() == done.stderr.decode().strip() == names.NO_PYTHON

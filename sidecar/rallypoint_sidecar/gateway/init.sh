@@ -16,14 +16,18 @@ exec 7< <(
     )
     echo $?
 )
-exec 8>&- 9>&- 2>/dev/null
+exec 8>&- 9>&-
 read -r rallypoint_child <&7
 
+# Programs write to /proc/1/fd/2, so this shell never redirects it, even for one command.
+rallypoint_pass_on() {
+    [ ! -e "/proc/$rallypoint_child" ] || kill "-$1" "$rallypoint_child"
+}
 rallypoint_stopping=
 for rallypoint_name in $rallypoint_signals; do
-    trap "kill -$rallypoint_name $rallypoint_child" "$rallypoint_name"
+    trap "rallypoint_pass_on $rallypoint_name" "$rallypoint_name"
 done
-trap "rallypoint_stopping=1; kill -TERM $rallypoint_child" TERM
+trap "rallypoint_stopping=1; rallypoint_pass_on TERM" TERM
 
 # Only `wait` both reaps orphans and lets a trap run at once.
 (
@@ -32,7 +36,7 @@ trap "rallypoint_stopping=1; kill -TERM $rallypoint_child" TERM
     exit "${rallypoint_code:-137}"
 ) &
 rallypoint_reader=$!
-while kill -0 $rallypoint_reader; do
+while [ -e /proc/$rallypoint_reader ]; do
     wait $rallypoint_reader
 done
 wait $rallypoint_reader
@@ -40,20 +44,25 @@ rallypoint_code=$?
 
 # A wrapper such as `bash train.sh` dies of SIGTERM without passing it on. What it left behind gets the
 # signal now, and the rest of the grace period.
-rallypoint_told=' '
-while [ -n "$rallypoint_stopping" ]; do
-    rallypoint_stopping=
-    set +f
-    for rallypoint_entry in /proc/[0-9]*/stat; do
-        read -r rallypoint_line <"$rallypoint_entry" || continue
-        set -- "${rallypoint_line%% *}" ${rallypoint_line##*) }
-        [ "$3" = 1 ] && [ "$2" != Z ] || continue
-        rallypoint_stopping=1
-        case $rallypoint_told in
-        *" $1 "*) ;;
-        *) kill -TERM "$1" && rallypoint_told="$rallypoint_told$1 " ;;
-        esac
+[ -z "$rallypoint_stopping" ] || (
+    exec 2>/dev/null
+    trap '' $rallypoint_signals
+    read -r rallypoint_self _ </proc/self/stat
+    rallypoint_told=' '
+    while [ -n "$rallypoint_stopping" ]; do
+        rallypoint_stopping=
+        set +f
+        for rallypoint_entry in /proc/[0-9]*/stat; do
+            read -r rallypoint_line <"$rallypoint_entry" || continue
+            set -- "${rallypoint_line%% *}" ${rallypoint_line##*) }
+            [ "$3" = 1 ] && [ "$2" != Z ] && [ "$1" != "$rallypoint_self" ] || continue
+            rallypoint_stopping=1
+            case $rallypoint_told in
+            *" $1 "*) ;;
+            *) kill -TERM "$1" && rallypoint_told="$rallypoint_told$1 " ;;
+            esac
+        done
+        [ -z "$rallypoint_stopping" ] || "${0%/*}/busybox" sleep 0.05
     done
-    [ -z "$rallypoint_stopping" ] || "${0%/*}/busybox" sleep 0.05
-done
+)
 exit "$rallypoint_code"
