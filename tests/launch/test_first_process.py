@@ -156,7 +156,7 @@ def test_a_segmentation_fault_adds_no_line(contain):
 def test_an_image_without_python_says_so_in_its_termination_message(tmp_path):
     deliver_supervisor(tmp_path)
     busybox = shutil.copy(BUSYBOX, tmp_path)
-    script = f"""for folder in /usr/local/bin /usr/bin /dev; do {busybox} mount -t tmpfs - $folder || exit; done
+    script = f"""for at in /usr/local/bin /usr/bin /dev; do {busybox} mount -t tmpfs - $at || exit; done
 : >/dev/termination-log
 {busybox} sh {tmp_path / names.SCRIPT} true
 {busybox} cat /dev/termination-log"""
