@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Unpacks release 0.1.0 from the git history into the cache, once, and prints the folder that holds its packages
 # and its test helpers. With that folder first on Python's path, the release runs on the libraries of .venv.
+# `release.sh image` builds the release's image instead, for the test cluster.
 # Exits with 3 where the history lacks the release.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -21,4 +22,10 @@ if [[ ! -d $folder ]]; then
   git archive $commit cli operator sidecar tests/support | tar --extract --strip-components=1 --directory "$folder.part"
   mv "$folder.part" "$folder"
 fi
-echo "$folder"
+exec 9>&-
+[[ ${1:-} == image ]] || { echo "$folder"; exit; }
+
+source=$(mktemp -d)
+trap 'rm -r "$source"' EXIT
+git archive $commit | tar --extract --directory "$source"
+dev/cluster.sh build localhost/rallypoint:released "$source" --quiet >/dev/null

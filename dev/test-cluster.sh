@@ -18,4 +18,5 @@ fi
 dev/cluster.sh is-up || trap 'dev/cluster.sh down' EXIT
 # Not cluster.local, so that every test shows that nothing assumes it.
 CLUSTER_DOMAIN=rallypoint.test dev/deploy.sh --hide-notes
+dev/release.sh image
 dev/cluster.sh exec bash -c 'RALLYPOINT_TEST_KUBECONFIG=$KUBECONFIG exec "$@"' - "${pytest[@]}"

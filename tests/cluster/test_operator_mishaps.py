@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from support.cluster import (
     ROOT,
     SYSTEM_NAMESPACE,
     Namespace,
+    active_operator,
     djob,
     eventually,
     helm,
@@ -139,11 +141,42 @@ def test_operator_is_confined_to_one_namespace(install, new_namespace):
     ]
 
 
+@pytest.fixture
+def released(own_cluster, install, tmp_path):
+    """Release 0.1.0 is installed, with its own chart, CRD and image."""
+    run("git", "-C", ROOT, "archive", "--output", tmp_path / "release.tar", "acee838", "charts")
+    run("tar", "--extract", "--file", tmp_path / "release.tar", "--directory", tmp_path)
+    helm("uninstall", *RELEASE, "--wait", "--ignore-not-found")
+    install("--set", "image.tag=released", source=tmp_path)
+
+
+def test_a_job_of_the_release_trains_on_through_an_upgrade_and_restarts(released, install, new_namespace):
+    namespace = new_namespace()
+    namespace.apply(djob("old", PAUSES_AND_CRASHES_ONCE, nodes=2))
+    job = namespace.job("old")
+    job.wait(lambda status: job.condition("StoreTuned", status), phase="Running")
+    job.wait_for_logs("paused", pods=2)
+    before = identities(job)
+    install()
+    eventually(active_operator, "an operator of this release")
+    namespace.apply(djob("new", "join()"))
+    namespace.job("new").wait(phase="Succeeded")
+    assert identities(job) == before
+    assert (job.status()["phase"], job.status()["attempt"]) == ("Running", 0)
+
+    job.proceed()
+    status = job.wait(phase="Succeeded", attempt=1, restarts=1)
+    assert re.search("count [34]", status["firstFailure"]["message"])
+    workers = job.children("Pod", component="worker")
+    assert [pod["spec"]["initContainers"][0]["image"] for pod in workers] == 2 * [
+        "localhost/rallypoint:released"
+    ]
+
+
 @pytest.mark.full
-def test_the_webhook_admits_pods_after_an_upgrade_from_the_releases_chart_and_a_rollback(
-    install, new_namespace, tmp_path
+def test_the_webhook_admits_pods_after_an_upgrade_from_the_release_and_a_rollback(
+    released, install, new_namespace
 ):
-    """Both charts run the present image, which keeps the release's flags."""
     namespace = new_namespace()
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "owner", "uid": "0-1", "controller": True}
     metadata = {"name": "trial", "labels": INJECT, "ownerReferences": [owner]}
@@ -160,10 +193,6 @@ def test_the_webhook_admits_pods_after_an_upgrade_from_the_releases_chart_and_a_
         found = json.loads(SYSTEM.kubectl("get", *ours).stdout)["items"]
         assert [one["metadata"]["name"] for one in found if one.get("webhooks")] == list(configurations)
 
-    run("git", "-C", ROOT, "archive", "--output", tmp_path / "release.tar", "acee838", "charts")
-    run("tar", "--extract", "--file", tmp_path / "release.tar", "--directory", tmp_path)
-    helm("uninstall", *RELEASE, "--wait", "--ignore-not-found")
-    install(source=tmp_path)
     injects_through("rallypoint-webhook")
     install()
     injects_through("a-rallypoint-webhook", "rallypoint-webhook")

@@ -2,28 +2,22 @@
 
 import os
 import signal
-from pathlib import Path
 
-import psutil
 import pytest
 
-from support.cluster import SYSTEM_NAMESPACE, Namespace, active_operator, djob, eventually, operator_pods
+from support.cluster import (
+    SYSTEM_NAMESPACE,
+    Namespace,
+    active_operator,
+    djob,
+    eventually,
+    operator_pods,
+    operator_process,
+)
 
 pytestmark = pytest.mark.disruptive
 SYSTEM = Namespace(SYSTEM_NAMESPACE)
 CRASHES_ONCE = "join()\nif ATTEMPT == 0: pause(); raise SystemExit(1)"
-
-
-def process_in(pod):
-    """The test cluster's containers are processes of this machine."""
-    container = SYSTEM.get("Pod", pod)["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
-    (found,) = [
-        one.pid
-        for one in psutil.process_iter(["cmdline"])
-        if "operator" in (one.info["cmdline"] or ())
-        and container in Path(f"/proc/{one.pid}/cgroup").read_text()
-    ]
-    return found
 
 
 @pytest.mark.parametrize("mishap", [signal.SIGSTOP, pytest.param(signal.SIGKILL, marks=pytest.mark.full)])
@@ -34,7 +28,7 @@ def test_a_restart_is_neither_lost_nor_doubled(own_cluster, new_namespace, misha
     job.wait_for_logs("paused", pods=1)
     eventually(lambda: len(operator_pods()) == 2, "two operators")
     first = active_operator()
-    process = process_in(first)
+    process = operator_process(first)
     job.proceed()
     job.wait(phase="Restarting")
     os.kill(process, mishap)

@@ -14,6 +14,7 @@ import sysconfig
 import time
 from pathlib import Path
 
+import psutil
 import yaml
 from kubernetes import client, config
 from prometheus_client.parser import text_string_to_metric_families
@@ -134,6 +135,19 @@ def operator_pods():
         "GET", "Pod", labelSelector="app.kubernetes.io/component=operator"
     )
     return [pod["metadata"]["name"] for pod in pods["items"] if "deletionTimestamp" not in pod["metadata"]]
+
+
+def operator_process(pod):
+    """The test cluster's containers are processes of this machine."""
+    status = Namespace(SYSTEM_NAMESPACE).get("Pod", pod)["status"]
+    container = status["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    (found,) = [
+        one.pid
+        for one in psutil.process_iter(["cmdline"])
+        if "operator" in (one.info["cmdline"] or ())
+        and container in Path(f"/proc/{one.pid}/cgroup").read_text()
+    ]
+    return found
 
 
 def active_operator():
