@@ -13,9 +13,11 @@ QUICK := -m "not full"
 LOCAL_LAYERS := tests --ignore tests/cluster
 # test-releases runs the old_torch tests on two releases. A third run is left to test-local and test-full.
 NOT_IN_RELEASES := -m "not full and not old_torch"
-BESIDE_CLUSTER := tests/launch tests/health tests/compat
+TRAINING := tests/stalls tests/frameworks
+JOBS := tests/launch tests/health tests/compat
+IN_PAIRS = $(MAKE) --jobs 2 --output-sync --keep-going
 
-.PHONY: help demo test test-fast test-local test-jobs test-releases test-cluster test-full
+.PHONY: help demo test test-fast test-local test-parts test-training test-jobs test-releases test-cluster test-full
 .PHONY: lint generate goldens lock cluster bench fuzz tools helm
 
 help:
@@ -24,10 +26,11 @@ help:
 demo: $(VENV)/.torch ## Train a small model on four ranks; needs no Kubernetes, Valkey or root
 	$(VENV)/bin/rallypoint run --nodes 2 --procs-per-node 2 -- torchrun examples/train.py
 
-# The cluster's tests mostly wait, so other jobs are tested meanwhile. The RPC tests need every core.
+# Most layers leave a core idle, so they run in pairs. The RPC tests need every core.
 test: tools helm ## Every layer
-	$(PYTEST) $(NOT_IN_RELEASES) $(LOCAL_LAYERS) $(addprefix --ignore ,$(BESIDE_CLUSTER))
-	$(MAKE) --jobs 2 --output-sync --keep-going test-cluster test-jobs test-releases
+	$(PYTEST) $(NOT_IN_RELEASES) tests/rpc
+	$(IN_PAIRS) test-training test-parts
+	$(IN_PAIRS) test-cluster test-jobs test-releases
 
 test-fast: tools ## The unit tests and the store's semantics, in about a minute
 	$(PYTEST) $(QUICK) tests/unit tests/store/test_operations.py tests/store/test_shard_load.py
@@ -35,8 +38,14 @@ test-fast: tools ## The unit tests and the store's semantics, in about a minute
 test-local: tools helm ## Every layer that needs no cluster
 	$(PYTEST) $(QUICK) $(LOCAL_LAYERS)
 
+test-parts: tools helm ## The unit tests, the operator's process and the store, less the tests of test-releases
+	$(PYTEST) $(NOT_IN_RELEASES) $(LOCAL_LAYERS) $(addprefix --ignore ,tests/rpc $(TRAINING) $(JOBS))
+
+test-training: tools ## Stalls and training libraries, less the tests of test-releases
+	$(PYTEST) $(NOT_IN_RELEASES) $(TRAINING)
+
 test-jobs: tools helm ## Launchers, start-up health and compatibility, less the tests of test-releases
-	$(PYTEST) $(NOT_IN_RELEASES) $(BESIDE_CLUSTER)
+	$(PYTEST) $(NOT_IN_RELEASES) $(JOBS)
 
 test-releases: tools ## The launchers on the oldest and the newest PyTorch
 	dev/matrix.sh ci
