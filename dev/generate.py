@@ -1,9 +1,10 @@
-"""Regenerates the CRD, the dashboards, the plain install file and the field reference, and lints the chart.
+"""Regenerates the CRD, the dashboards, the install file, the field reference and the schema of the defaults.
 
-With --check, it also fails if any of them was out of date.
+It also lints the chart. With --check, it fails if any of them was out of date.
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import yaml
 
 from rallypoint_operator.spec import rules
 from rallypoint_operator.spec.crd import custom_resource_definition
+from rallypoint_operator.spec.defaults import Defaults
 from rallypoint_operator.spec.model import MUTABLE_FIELDS
 
 ROOT = Path(__file__).parents[1]
@@ -114,6 +116,14 @@ def field_reference(crd):
     return "\n".join(lines) + "\n"
 
 
+def values_schema():
+    """`defaults` is the operator's own model, so that Helm refuses what the operator would not start on."""
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    defaults = Defaults.model_json_schema(ref_template="#/properties/defaults/$defs/{model}")
+    schema["properties"]["defaults"] = defaults | {"$comment": NOTICE}
+    return json.dumps(schema, indent=2) + "\n"
+
+
 def snapshot():
     files = [*CHART.rglob("*"), *(ROOT / "manifests").rglob("*"), ROOT / "docs/fields.md"]
     return {path: path.read_bytes() for path in files if path.is_file()}
@@ -135,6 +145,7 @@ def main():
     )
     write(ROOT / "manifests/crd.yaml", crd_text)
     write(CHART / "files/crd.yaml", crd_text)
+    write(CHART / "values.schema.json", values_schema())
     write(ROOT / "docs/fields.md", field_reference(crd))
     subprocess.run([sys.executable, ROOT / "dev/dashboards.py"], check=True)
     write(ROOT / "manifests/install.yaml", install_file())

@@ -44,7 +44,7 @@ class NamespaceLimits:
                     side[name] = _quantity(name, new)
         for device in self._devices_by_default():
             fitted["requests"][device] = fitted["limits"][device] = "0"
-        return fitted
+        return resources | {side: amounts for side, amounts in fitted.items() if amounts}
 
     def _values(self, field: str, name: str, *types: str) -> list[Decimal]:
         entries = [entry.get(field, {}) for entry in self.ranges if entry["type"] in types]

@@ -102,3 +102,15 @@ def test_the_webhooks_account_is_named_in_both_fields_so_that_a_rollback_clears_
         if (one["kind"], one["metadata"]["name"]) == ("Deployment", "rallypoint-webhook")
     ]
     assert pod["serviceAccount"] == pod["serviceAccountName"]
+
+
+@pytest.mark.parametrize(
+    ("value", "wrong"),
+    [
+        ("store.tolerations[0].effect=NoSchedule", "store.tolerations[0].efect=NoSchedule"),
+        ("sidecar.resources.requests.memory=64Mi", "sidecar.resources.requests.memory=64MB"),
+    ],
+)
+def test_helm_refuses_defaults_on_which_the_operator_would_not_start(value, wrong):
+    assert template(f"defaults.{value}").returncode == 0
+    assert "defaults" in template(f"defaults.{wrong}").stderr

@@ -1,9 +1,12 @@
 """The chart's defaults reach shards and sidecars, unless a job has its own."""
 
+from dataclasses import replace
+
 import pytest
 
-from rallypoint_operator.children import workers
+from rallypoint_operator.children import store, workers
 from rallypoint_operator.children.installation import Installation
+from rallypoint_operator.namespace_limits import NamespaceLimits
 from rallypoint_operator.spec.defaults import parse_defaults
 from rallypoint_operator.spec.validation import parse_job
 from support.specs import document
@@ -58,6 +61,15 @@ def test_a_jobs_own_fields_win_even_if_they_are_empty():
         "tolerations": TOLERATIONS,
         "priorityClassName": "urgent",
     }
+
+
+def test_defaults_get_the_limits_that_a_quota_insists_on():
+    job, installation = parse_job(document("plain")), Installation("any", defaults=parse_defaults(DEFAULTS))
+    limits = NamespaceLimits([{"hard": {"limits.memory": "100Gi"}}])
+    shard = store.trial_pod(replace(workers.store_request(job, 1), limits=limits), installation, {})
+    (worker,) = workers.worker_jobs(job, workers.AttemptSettings(0, 1, installation, limits=limits))
+    ours = shard["spec"]["containers"][0], worker["spec"]["template"]["spec"]["initContainers"][-1]
+    assert [one["resources"] for one in ours] == 2 * [SMALL | {"limits": {"memory": "256Mi"}}]
 
 
 def test_a_misspelt_default_is_refused_by_name():

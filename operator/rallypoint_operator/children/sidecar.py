@@ -129,11 +129,11 @@ def _sidecar(pod_spec: Json, request: SidecarRequest, installation: Installation
     # Otherwise the user is left open, for clusters that assign one.
     if pod_spec.get("securityContext", {}).get("runAsUser") == 0:
         container["securityContext"]["runAsUser"] = _IMAGE_USER
-    default = request.limits.fit(sizing.sidecar_resources(pod_spec), pod_spec, alone=False)
+    default = installation.defaults.sidecar.resources or sizing.sidecar_resources(pod_spec)
     return container | {
         "restartPolicy": "Always",
         "ports": [{"name": "rp-metrics", "containerPort": ports.metrics}],
-        "resources": request.resources or installation.defaults.sidecar.resources or default,
+        "resources": request.resources or request.limits.fit(default, pod_spec, alone=False),
         "volumeMounts": [{"name": names.HOOK_VOLUME, "mountPath": worker_env.HOOK_DIR}],
         # Workers wait for the hook, and not for the store. A start-up probe would cost them a second more.
         "lifecycle": {"postStart": {"exec": {"command": ["busybox", "sh", "-c", _AWAIT_SOCKET]}}},

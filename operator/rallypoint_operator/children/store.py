@@ -230,14 +230,14 @@ def _shard_container(request: StoreRequest, installation: Installation) -> Json:
         *("--relay-port", str(RELAY_PORT)),
     ]
     pod = {"priorityClassName": request.priority_class}
-    default = request.limits.fit(sizing.shard_resources(request.ranks, request.shards), pod, alone=True)
+    default = installation.defaults.store.resources or sizing.shard_resources(request.ranks, request.shards)
     return installation.container(SHARD, args, request.gang.secret_name) | {
         "ports": [
             {"name": "store", "containerPort": SHARD_PORT},
             {"name": "metrics", "containerPort": SHARD_METRICS_PORT},
             {"name": "relay", "containerPort": RELAY_PORT},
         ],
-        "resources": request.options.resources or default,
+        "resources": request.options.resources or request.limits.fit(default, pod, alone=True),
         "volumeMounts": [{"name": DATA_VOLUME, "mountPath": "/data"}],
         "readinessProbe": ready_probe(SHARD_METRICS_PORT, period=1, failures=3),
     }

@@ -15,8 +15,8 @@ class StoreDefaults(Model):
     priority_class_name: str | None = None
 
     def fill(self, store: Store) -> Store:
-        """An empty selector or list is a job's own choice too."""
-        unset = [name for name in Store.model_fields if getattr(store, name) is None]
+        """An empty selector or list is a job's own choice too. Resources are left to be fitted."""
+        unset = [name for name in Store.model_fields.keys() - {"resources"} if getattr(store, name) is None]
         return store.model_copy(update={name: getattr(self, name, None) for name in unset})
 
 
