@@ -94,3 +94,9 @@ def test_a_resumed_job_never_gets_the_store_of_its_old_spec():
 def test_a_failed_job_may_lose_the_role_that_its_pods_still_have():
     gang = Observed([replace(JOB, supervised=True)], [POD])
     assert plan(FAILED, gang, restartStrategy="InPlace", roles=[role("other")]).status["phase"] == "Failed"
+
+
+@pytest.mark.parametrize("strategy", ["InPlace", "Recreate"])
+def test_a_job_that_failed_in_place_keeps_its_pods_whatever_its_strategy_becomes(strategy):
+    gang = Observed([replace(JOB, attempt=0, supervised=True, stopped=True)])
+    assert not plan(FAILED, gang, restartStrategy=strategy).delete

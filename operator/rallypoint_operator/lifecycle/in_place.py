@@ -42,10 +42,13 @@ def inheritance(status: JobStatus) -> supervised.Inheritance:
 
 def around(facts: Facts, step: Callable[[Facts], Plan]) -> Plan:
     """`step` plans as for Recreate."""
+    newest = max(facts.observed.jobs, key=lambda job: job.attempt, default=None)
     if facts.job.spec.restart_strategy != "InPlace":
+        # A failed job's strategy can be edited, and its pods must stay with their logs.
+        if newest and newest.supervised and facts.status.get("phase") in FINISHED:
+            return _follow(facts, newest.attempt, step)
         return step(facts)
     facts, events = _with_condition(facts)
-    newest = max(facts.observed.jobs, key=lambda job: job.attempt, default=None)
     if "launchTime" not in facts.status:
         plan = step(_past_used_generations(facts))
     else:
