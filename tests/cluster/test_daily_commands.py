@@ -181,3 +181,15 @@ def test_an_injected_job_is_listed_read_and_suspended(cli, follow, namespace):
     assert "its controller's" in cli("restart", "job/own", code=1)
     assert cli("suspend", "job/own") == "job/own suspended\n"
     assert namespace.get("Job", "own")["spec"]["suspend"]
+
+
+def test_an_injected_job_that_was_made_suspended_is_waited_for_and_resumed(cli, namespace):
+    job = injected_job()
+    job["metadata"]["name"], job["spec"]["suspend"] = "queued", True
+    namespace.apply(job)
+    assert "timed out after 1 s: Suspended" in cli("wait", "job/queued", "--timeout", "1s", code=1)
+    assert cli("suspend", "job/queued") == "job/queued suspended\n"
+    assert cli("resume", "job/queued") == "job/queued resumed\n"
+    assert not namespace.get("Job", "queued")["spec"]["suspend"]
+    assert "no status" in cli("resume", "job/absent", code=1)
+    namespace.delete("Job", "queued")

@@ -37,15 +37,33 @@ def test_submit_prints_a_valid_job_with_the_words_as_they_were_given():
     ("args", "words"),
     [
         ([], "give a command"),
-        (["--name", "Big_Job", "true"], "metadata.name"),
-        (["--memory", "8GB", "true"], "8Gi"),
-        (["--env", "A", "true"], "NAME=VALUE"),
-        (["--volume", "data", "true"], "CLAIM:/PATH"),
+        (["--name", "Big_Job", "--", "true"], "metadata.name"),
+        (["--memory", "8GB", "--", "true"], "8Gi"),
+        (["--env", "A", "--", "true"], "NAME=VALUE"),
+        (["--volume", "data", "--", "true"], "CLAIM:/PATH"),
+        (["--volume", "data:/data:ro", "--", "true"], "CLAIM:/PATH"),
+        (["myjob", "--nodes", "4", "--", "true"], "--name"),
+        (["python", "train.py", "--nodes", "4"], "put -- before"),
     ],
 )
 def test_submit_refuses_bad_flags(args, words):
     result = dry_run(*args)
     assert result.exit_code and words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "warned"),
+    [
+        ("--gpus 8 -- python3 train.py", True),
+        ("--gpus 1 -- python3 train.py", False),
+        ("--gpus 8 -- torchrun train.py", False),
+        ("--gpus 8 -- python -m torch.distributed.run train.py", False),
+        ("--gpus 8 --procs-per-node 8 -- python spawn.py", False),
+    ],
+)
+def test_submit_warns_when_nothing_seems_to_start_a_rank_for_each_gpu(words, warned):
+    result = dry_run(*words.split())
+    assert (result.exit_code, "--procs-per-node" in result.stderr) == (0, warned)
 
 
 def test_a_row_says_how_long_a_job_has_stalled_and_keeps_text_as_text():

@@ -13,7 +13,21 @@ from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.spec.model import MAX_INT32
 
 
-@click.command("submit", context_settings={"allow_interspersed_args": False})
+class _CommandAfterDashes(click.Command):
+    """A stray word would otherwise begin COMMAND, or take the flags after it, --dry-run among them."""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        after_dashes = len(args) - args.index("--") - 1 if "--" in args else 0
+        rest = super().parse_args(context, args)
+        program = context.params.get("program") or []
+        if len(program) > after_dashes and not context.resilient_parsing:
+            raise click.UsageError(
+                f"unexpected {program[0]!r}: put -- before the command, and name the job with --name", context
+            )
+        return rest
+
+
+@click.command("submit", cls=_CommandAfterDashes, context_settings={"allow_interspersed_args": False})
 @click.option("--image", required=True, help="The image that holds the program.")
 @click.option("--name", help="The job's name. By default, that of the script and a random ending.")
 @draft.size_options
@@ -52,7 +66,10 @@ def command(
     """Create a DistributedJob that runs COMMAND in each pod."""
     if not flags["program"]:
         raise click.UsageError("give a command, as in: rallypoint submit --image IMAGE -- torchrun train.py")
-    job = draft.manifest(draft.JobDraft(**flags), namespace)
+    asked = draft.JobDraft(**flags)
+    job = draft.manifest(asked, namespace)
+    if doubt := draft.launcher_doubt(asked):
+        options.warn(f"warning: {doubt}")
     for caution in template_cautions(draft.validated(job)):
         options.warn(f"warning: {plain(caution.message, manifests.LONGEST_PROBLEM)}")
     target = Target(DISTRIBUTED_JOB, job["metadata"]["name"])

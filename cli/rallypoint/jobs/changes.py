@@ -9,14 +9,13 @@ import click
 
 from rallypoint import options
 from rallypoint.jobs.argument import job_in_cluster
+from rallypoint.jobs.suspension import HOLDERS, resource_of, suspended_type
 from rallypoint.jobs.waiting import present_status, wait_for
 from rallypoint.status.source import DISTRIBUTED_JOB, Source, Target
 from rallypoint_common.errors import SetupError
 from rallypoint_contracts.status import STOPPED, Phase
 from rallypoint_operator import names
 from rallypoint_operator.control.api import RESOURCES, Resource
-from rallypoint_operator.injection import placement
-from rallypoint_operator.injection.workloads import READERS
 from rallypoint_operator.names import Json
 
 
@@ -67,12 +66,11 @@ async def _change_injected(source: Source, target: Target, change: Change) -> No
         raise SetupError(
             f"cannot {change.verb} {target}: an injected workload's restarts are its controller's"
         )
-    (owner, _), *_ = await source.records(target)
-    patch = spec_patch(change)
-    specs = {placement.JOB: patch, placement.JOB_SET: patch, placement.PYTORCH_JOB: {"runPolicy": patch}}
-    if owner.type not in specs:
+    owner = await suspended_type(source, target) or (await source.records(target))[0][0].type
+    if owner not in HOLDERS:
         raise SetupError(f"cannot {change.verb} {target}: its kind has no field for that")
-    await _patch(source, Resource(owner.api_version, READERS[owner.type][0]), owner.name, specs[owner.type])
+    patch, holder = spec_patch(change), HOLDERS[owner]
+    await _patch(source, resource_of(owner), target.name, {holder: patch} if holder else patch)
 
 
 async def _patch(source: Source, resource: Resource, name: str, spec: Json) -> None:

@@ -52,7 +52,7 @@ def variable(text: str) -> tuple[str, str]:
 
 def mount(text: str) -> tuple[str, str]:
     claim, _, path = text.partition(":")
-    if not (claim and path.startswith("/")):
+    if not (claim and path.startswith("/")) or ":" in path:
         raise ValueError(f"{text!r} is not CLAIM:/PATH")
     return claim, path
 
@@ -101,6 +101,17 @@ def manifest(draft: JobDraft, namespace: str | None) -> Json:
     labels = {names.QUEUE_LABEL: draft.queue} if draft.queue else None
     metadata = _given(name=draft.name or _name_after(draft.program), namespace=namespace, labels=labels)
     return {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}
+
+
+def launcher_doubt(draft: JobDraft) -> str | None:
+    """A script may start its own ranks, so this is no refusal."""
+    is_bare = PurePosixPath(draft.program[0]).name.startswith("python") and "-m" not in draft.program[1:3]
+    if not is_bare or draft.gpus < 2 or draft.procs_per_node:
+        return None
+    return (
+        f"each pod must start {draft.gpus} ranks, one for each GPU, and python alone is one. "
+        "Use torchrun, or say how many it starts with --procs-per-node"
+    )
 
 
 def validated(document: Json) -> DistributedJob:

@@ -1,9 +1,12 @@
 """Waits for a job to reach a phase, through short outages of the API server."""
 
+import itertools
 import math
 import time
 from collections.abc import Collection, Iterator, Sequence
 
+from rallypoint import options
+from rallypoint.jobs.suspension import suspended_type
 from rallypoint.status.source import DISTRIBUTED_JOB, NotFoundError, Source, Target, UnreachableError
 from rallypoint.status.view import ShownJob
 from rallypoint_common.errors import SetupError
@@ -14,6 +17,10 @@ from rallypoint_operator.names import Json
 OUTAGE_SECONDS = 60.0
 _FIRST_POD_SECONDS = 20.0
 _POLL_SECONDS = 0.5
+_UNSTARTED: JobStatus = {
+    "phase": Phase.SUSPENDED,
+    "message": "it is suspended or queued, and has had no pods",
+}
 
 
 def present_status(job: Json) -> JobStatus:
@@ -35,8 +42,8 @@ def has_reached(statuses: Sequence[JobStatus], wanted: Collection[str]) -> bool:
 
 def wait_for(source: Source, target: Target, wanted: Collection[str], timeout: float | None) -> None:
     deadline = time.monotonic() + (timeout or math.inf)
-    await_first_status(source, target)
-    for statuses in _polled(source, target):
+    unstarted = ([_UNSTARTED] for jobs in _first_looks(source, target) if not jobs)
+    for statuses in itertools.chain(unstarted, _polled(source, target)):
         if has_reached(statuses, wanted):
             return
         if time.monotonic() >= deadline:
@@ -46,13 +53,24 @@ def wait_for(source: Source, target: Target, wanted: Collection[str], timeout: f
 
 
 def await_first_status(source: Source, target: Target) -> Sequence[ShownJob]:
-    """An injected workload has no status until its first pod exists, so this waits a little for that."""
+    looks = _first_looks(source, target)
+    if not (jobs := next(looks)):
+        options.warn(f"waiting for {target}: {_UNSTARTED['message']}")
+    return jobs or next(filter(None, looks))
+
+
+def _first_looks(source: Source, target: Target) -> Iterator[Sequence[ShownJob]]:
+    """Empty while an injected workload is suspended before its first pod. It has no status until then."""
     deadline = time.monotonic() + (0 if target.kind == DISTRIBUTED_JOB else _FIRST_POD_SECONDS)
     while True:
         try:
-            return source.read(target)
+            yield source.read(target)
+            return
         except NotFoundError:
-            if time.monotonic() >= deadline:
+            if source.run(suspended_type(source, target), target):
+                yield []
+                deadline = time.monotonic() + _FIRST_POD_SECONDS
+            elif time.monotonic() >= deadline:
                 raise
         time.sleep(_POLL_SECONDS)
 

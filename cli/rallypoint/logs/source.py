@@ -50,7 +50,9 @@ async def _report(source: Source, gang: names.Gang, status: JobStatus, attempt: 
         and (log := await _last_lines(source, gang, first.get("pod", "")))
     ):
         return [heading, "", f"Last lines of pod {plain(first['pod'])}:", printable(log.rstrip())]
-    raise SetupError(f"{heading}; neither its pod nor the log of pod {shard} has anything left of that")
+    raise SetupError(
+        f"{heading}; its traceback is gone: pod {shard} keeps one only until the job ends or is suspended"
+    )
 
 
 async def _last_lines(source: Source, gang: names.Gang, pod: str) -> str:
