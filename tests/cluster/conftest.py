@@ -1,7 +1,10 @@
 """Each module gets a namespace. The jobs that its selected tests name with `starts` are applied together."""
 
+import sys
+
 import pytest
 
+from rallypoint.main import main
 from support import cluster
 from support.cluster import Namespace
 from support.controllers import STAND_IN
@@ -58,6 +61,23 @@ def namespace(request, new_namespace):
 @pytest.fixture
 def job(request, namespace):
     return namespace.job(request.node.get_closest_marker("starts").args[-1]["metadata"]["name"])
+
+
+@pytest.fixture
+def cli(namespace, monkeypatch, capfd):
+    """In this process, which saves each call seconds of imports. Gives what it printed, or its complaint."""
+
+    def run(*args, code=0, where=namespace):
+        place = "--kubeconfig", cluster.KUBECONFIG, "-n", where.name
+        monkeypatch.setattr(sys, "argv", ["rallypoint", *place, *args])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capfd.readouterr()
+        result = ended.value.code
+        assert (1 if isinstance(result, str) else result or 0) == code, (result, out, err)
+        return result if isinstance(result, str) else out
+
+    return run
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import sys
 import pytest
 import yaml
 
-from rallypoint.main import main
 from support.cluster import KUBECONFIG, SYSTEM_NAMESPACE, WORKER_IMAGE, Namespace, djob, eventually, template
 
 TALKS = """
@@ -18,22 +17,6 @@ while not (os.path.exists("/tmp/proceed") or add("done", 0)):
     time.sleep(0.1)
 add("done")
 """
-
-
-@pytest.fixture
-def cli(namespace, monkeypatch, capfd):
-    """In this process, which saves each call seconds of imports. Gives what it printed, or its complaint."""
-
-    def run(*args, code=0, where=namespace):
-        monkeypatch.setattr(sys, "argv", ["rallypoint", "--kubeconfig", KUBECONFIG, "-n", where.name, *args])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capfd.readouterr()
-        result = ended.value.code
-        assert (1 if isinstance(result, str) else result or 0) == code, (result, out, err)
-        return result if isinstance(result, str) else out
-
-    return run
 
 
 @pytest.fixture
@@ -188,8 +171,20 @@ def test_an_injected_job_that_was_made_suspended_is_waited_for_and_resumed(cli, 
     job["metadata"]["name"], job["spec"]["suspend"] = "queued", True
     namespace.apply(job)
     assert "timed out after 1 s: Suspended" in cli("wait", "job/queued", "--timeout", "1s", code=1)
+    assert "suspended or queued" in cli("status", "job/queued", code=1)
     assert cli("suspend", "job/queued") == "job/queued suspended\n"
     assert cli("resume", "job/queued") == "job/queued resumed\n"
     assert not namespace.get("Job", "queued")["spec"]["suspend"]
     assert "no status" in cli("resume", "job/absent", code=1)
     namespace.delete("Job", "queued")
+
+
+def test_an_injected_job_that_names_a_queue_is_left_to_kueue(cli, namespace):
+    job = injected_job()
+    job["metadata"] = {"name": "held", "labels": {"kueue.x-k8s.io/queue-name": "team"}}
+    job["spec"]["suspend"] = True
+    namespace.apply(job)
+    for verb in "suspend", "resume":
+        assert "spec.active" in cli(verb, "job/held", code=1)
+    assert namespace.get("Job", "held")["spec"]["suspend"]
+    namespace.delete("Job", "held")

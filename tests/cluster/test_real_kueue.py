@@ -53,6 +53,32 @@ def test_two_injected_jobs_that_do_not_fit_together_take_turns(with_queue, queue
     take_turns(Injected(namespace, "a"), Injected(namespace, "b"))
 
 
+def test_an_injected_job_is_suspended_through_its_workload_and_not_past_kueue(with_queue, cli):
+    namespace = with_queue("default")
+    namespace.apply(indexed_job("admitted", PROGRAM, pods=1))
+    job = Injected(namespace, "admitted")
+    job.wait(phase="Running", timeout=90)
+    workers = job.worker_uids()
+    assert "spec.active" in cli("suspend", "job/admitted", "--timeout", "20s", code=1, where=namespace)
+    assert job.worker_uids() == workers
+    workload = namespace.kubectl("get", "workloads.kueue.x-k8s.io", "-o", "name").stdout.strip()
+    for active, phase in (False, "Suspended"), (True, "Running"):
+        namespace.kubectl("patch", workload, "--type=merge", "-p", json.dumps({"spec": {"active": active}}))
+        job.wait(phase=phase, timeout=90)
+
+
+def test_a_suspended_job_gives_its_quota_back_and_queues_again(with_queue, cli):
+    namespace = with_queue("default")
+    namespace.apply(djob("first", template=template(PROGRAM, REQUESTS)))
+    namespace.job("first").wait(phase="Running", timeout=90)
+    namespace.apply(djob("second", template=template("join()", REQUESTS)))
+    namespace.job("second").wait(reason="Queued")
+    cli("suspend", "first", where=namespace)
+    namespace.job("second").wait(phase="Succeeded")
+    cli("resume", "first", where=namespace)
+    namespace.job("first").wait(phase="Running", restarts=0, timeout=90)
+
+
 def with_roles(name, program, **spec):
     roles = [
         {"name": role, "nodes": 1, "template": template(program, REQUESTS)} for role in ("ps", "trainer")

@@ -9,13 +9,14 @@ import click
 
 from rallypoint import options
 from rallypoint.jobs.argument import job_in_cluster
-from rallypoint.jobs.suspension import HOLDERS, resource_of, suspended_type
+from rallypoint.jobs.suspension import HOLDERS, queue_of, resource_of, suspended_type
 from rallypoint.jobs.waiting import present_status, wait_for
 from rallypoint.status.source import DISTRIBUTED_JOB, Source, Target
 from rallypoint_common.errors import SetupError
 from rallypoint_contracts.status import STOPPED, Phase
 from rallypoint_operator import names
 from rallypoint_operator.control.api import RESOURCES, Resource
+from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.names import Json
 
 
@@ -69,6 +70,11 @@ async def _change_injected(source: Source, target: Target, change: Change) -> No
     owner = await suspended_type(source, target) or (await source.records(target))[0][0].type
     if owner not in HOLDERS:
         raise SetupError(f"cannot {change.verb} {target}: its kind has no field for that")
+    if queue := await queue_of(source, owner, target.name):
+        raise SetupError(
+            f"cannot {change.verb} {target}: it is in the queue {plain(queue)}, and Kueue would undo that. "
+            "Set `spec.active` of its Workload: false stops it, and true queues it"
+        )
     patch, holder = spec_patch(change), HOLDERS[owner]
     await _patch(source, resource_of(owner), target.name, {holder: patch} if holder else patch)
 

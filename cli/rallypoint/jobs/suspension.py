@@ -1,4 +1,4 @@
-"""Reads from an injected workload itself whether it is suspended, since it may have no status yet."""
+"""Reads from an injected workload itself whether it is suspended or queued: it may have no status yet."""
 
 import json
 from urllib.parse import quote
@@ -23,19 +23,24 @@ async def suspended_type(source: Source, target: Target) -> OwnerType | None:
     """The target's type, if it exists, asks for injection and is suspended."""
     for owner, holder in HOLDERS.items():
         if owner[1].lower() == target.kind:
-            spec = await _spec(source, resource_of(owner), target.name)
+            spec = (await _workload(source, owner, target.name)).get("spec", {})
             is_suspended = (spec.get(holder, {}) if holder else spec).get("suspend")
             # Each kind keeps its pod templates elsewhere.
             return owner if is_suspended and json.dumps(names.INJECT_LABEL) in json.dumps(spec) else None
     return None
 
 
-async def _spec(source: Source, resource: Resource, name: str) -> Json:
-    path = resource.path(quote(source.namespace, safe=""), quote(name, safe=""))
+async def queue_of(source: Source, owner: OwnerType, name: str) -> str | None:
+    """Kueue also labels what a default queue takes."""
+    labels: dict[str, str] = (await _workload(source, owner, name)).get("metadata", {}).get("labels", {})
+    return labels.get(names.QUEUE_LABEL)
+
+
+async def _workload(source: Source, owner: OwnerType, name: str) -> Json:
+    path = resource_of(owner).path(quote(source.namespace, safe=""), quote(name, safe=""))
     try:
-        spec: Json = (await source.api.request("GET", path)).get("spec", {})
+        return await source.api.request("GET", path)
     except ApiError as error:
         if error.code not in (403, 404):
             raise
         return {}
-    return spec

@@ -151,7 +151,7 @@ class Source:
             raise NotFoundError(
                 f"no status for {plain(target.kind)}/{plain(target.name)} in namespace {self.namespace}: "
                 'it must exist and have pods with the label rallypoint.dev/inject: "true". '
-                "If it has no pods, look for FailedCreate Events"
+                "If it has had none, it may be suspended or queued, or have FailedCreate Events"
             )
         return sorted(found, key=lambda gang: gang[0].group or 0)
 
