@@ -1,8 +1,8 @@
 """A message's type as the structural OpenAPI schema that a CRD needs, with its fields in their order."""
 
-from typing import Annotated, Any, Required, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Required, get_args, get_origin, get_type_hints, is_typeddict
 
-_SCALARS = {str: "string", int: "integer", float: "number"}
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 class Keywords:
@@ -27,5 +27,7 @@ def structural_schema(kind: Any) -> dict[str, Any]:
         return {"type": "object", "additionalProperties": structural_schema(arguments[1])}
     if kind in _SCALARS:
         return {"type": _SCALARS[kind]}
+    if not is_typeddict(kind):
+        raise TypeError(f"no schema for {kind}")
     fields = get_type_hints(kind, include_extras=True)
     return {"type": "object", "properties": {name: structural_schema(one) for name, one in fields.items()}}
