@@ -5651,6 +5651,7 @@ spec:
                   signature: {type: string, description: A digest of the program's last error.}
                   repeats: {type: integer, description: How many attempts in a row that error has ended.}
               restartToken: {type: string, description: The last spec.restartToken that has been acted on.}
+              defaultQueue: {type: boolean, description: 'Kueue''s default queue took an attempt, so later ones name it.'}
               nextAttemptTime: {type: string, description: The next attempt waits until then., format: date-time}
               inPlace:
                 type: object

@@ -240,6 +240,7 @@ class LifecycleStatus(TypedDict, total=False):
     timeSpent: Annotated[TimeSpent, _is("Where the job's time has gone.")]
     failureTally: Annotated[FailureTally, _is("What failurePolicy remembers.")]
     restartToken: Annotated[str, _is("The last spec.restartToken that has been acted on.")]
+    defaultQueue: Annotated[bool, _is("Kueue's default queue took an attempt, so later ones name it.")]
     nextAttemptTime: Annotated[str, _time("The next attempt waits until then.")]
     inPlace: Annotated[InPlaceStatus, _is("Where the ranks are, under restartStrategy: InPlace.")]
     shards: Annotated[int, _is("The number of shards that the job uses while it runs.")]

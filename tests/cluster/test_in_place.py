@@ -104,6 +104,36 @@ def test_the_job_shrinks_and_grows_back_at_a_restart(job, namespace):
     job.wait(phase="Succeeded", attempt=2)
 
 
+@pytest.mark.real_controller("localqueues.kueue.x-k8s.io")
+@pytest.mark.parametrize("crashes", [0, 1])
+def test_a_queued_job_keeps_its_admission_through_a_crash_and_survives_an_eviction(with_queue, crashes):
+    namespace = with_queue("default", cpu="1")
+
+    def set_policy(policy):
+        patch = json.dumps({"spec": {"stopPolicy": policy}})
+        namespace.kubectl("patch", "localqueue", "default", "--type=merge", "-p", patch)
+
+    namespace.apply(in_place("queued", spares=1))
+    job = namespace.job("queued")
+    job.wait(lambda status: status["inPlace"].get("spares") == 1, phase="Running")
+    pods = job.workers()
+    set_policy("Hold")
+    if crashes:
+        exit_with(job, pods[1], 0, 3)
+        job.wait(phase="Running", attempt=1, restarts=1)
+        assert job.workers() == pods
+
+    set_policy("HoldAndDrain")
+    job.wait(reason="Queued", restarts=crashes)
+    eventually(lambda: not job.workers(), "the workers to give their room back")
+    set_policy("None")
+    attempt = job.wait(phase="Running", restarts=crashes)["attempt"]
+    again = starts(job, attempt, 2)
+    assert sorted(start[1] for start in again.values()) == [1, 2]
+    exit_with(job, again[0][0], attempt, 0)
+    job.wait(phase="Succeeded", attempt=attempt, restarts=crashes)
+
+
 FAILS_THRICE = "join()\nraise SystemExit(int(os.environ['RALLYPOINT_ATTEMPT']) < 3)"
 
 

@@ -425,3 +425,26 @@ def test_a_loss_that_idle_sidecars_mend_between_two_passes_is_told_once(bench):
         bench.settle()
         assert [event["reason"] for event in bench.server.all("Event")] == told
     assert "Renewed" in [condition["reason"] for condition in job.status()["conditions"]]
+
+
+def test_later_attempts_name_the_default_queue_that_took_the_first_until_the_job_is_resumed(bench):
+    OwnJob(bench.server)
+
+    def next_queue(**change):
+        [job] = bench.server.all(names.KIND)
+        job["metadata"]["generation"] += 1
+        bench.server.put(job | {"spec": job["spec"] | change})
+        bench.settle()
+        bench.settle()
+        return [one["metadata"]["labels"].get(names.QUEUE_LABEL) for one in bench.server.all("Job")]
+
+    assert next_queue(restartToken="a") == [None]
+    [first] = bench.server.all("Job")
+    first["metadata"]["labels"][names.QUEUE_LABEL] = "default"
+    bench.server.put(first)
+    bench.settle()
+    bench.restart()
+    assert next_queue(restartToken="b") == ["default"]
+    assert bench.server.all("Job")[0]["metadata"]["name"] != first["metadata"]["name"]
+    assert next_queue(suspend=True) == []
+    assert next_queue(suspend=False) == [None]

@@ -117,7 +117,7 @@ class Examination:
         path = Resource(api_version, "localqueues").path(self._namespace)
         queues = (await self._api.request("GET", path))["items"]
         found = [verdicts.of_queue(wanted, queues)]
-        for queue in (one for one in queues if one["metadata"]["name"] == (wanted or "default")):
+        for queue in (one for one in queues if one["metadata"]["name"] == (wanted or names.DEFAULT_QUEUE)):
             with suppress(ApiError):  # few may read a ClusterQueue
                 name = quote(queue["spec"].get("clusterQueue", "-"), safe="")
                 body = await self._api.request("GET", f"/apis/{api_version}/clusterqueues/{name}")

@@ -84,7 +84,7 @@ def of_pod(what: str, refusal: str | None) -> Checkup:
 def of_queue(wanted: str | None, queues: Sequence[Json] | None) -> Checkup:
     """`queues` are the namespace's LocalQueues, or None without Kueue."""
     by_name = {queue["metadata"]["name"]: queue for queue in queues or ()}
-    if wanted is None and by_name and "default" not in by_name:
+    if wanted is None and by_name and names.DEFAULT_QUEUE not in by_name:
         cure = f"if jobs here are meant to queue, give --queue, or the label {names.QUEUE_LABEL}"
         return Checkup("queue", "warning", f"the job names none of the queues {', '.join(by_name)}", cure)
     if wanted is None and not by_name:
@@ -92,7 +92,7 @@ def of_queue(wanted: str | None, queues: Sequence[Json] | None) -> Checkup:
     if queues is None:
         cure = "install Kueue, or name no queue"
         return Checkup("queue", "warning", "there is no Kueue, so the job would start at once", cure)
-    if (queue := by_name.get(wanted or "default")) is None:
+    if (queue := by_name.get(wanted or names.DEFAULT_QUEUE)) is None:
         cure = f"use one of: {', '.join(by_name)}" if by_name else "have a LocalQueue made in this namespace"
         return Checkup("queue", "problem", f"there is no LocalQueue {wanted}, so the job would wait", cure)
     name, status = queue["metadata"]["name"], queue.get("status", {})

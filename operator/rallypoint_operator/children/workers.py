@@ -38,6 +38,7 @@ class AttemptSettings:
     inheritance: supervised.Inheritance = field(default_factory=supervised.Inheritance)
     relays: bool = True
     """Whether the store has them."""
+    default_queue: bool = False
 
 
 def shard_count(job: DistributedJob) -> int:
@@ -130,6 +131,8 @@ def _indexed_job(job: DistributedJob, role: RoleSpec, settings: AttemptSettings)
     labels = {names.ROLE_LABEL: role.name, names.ATTEMPT_LABEL: str(settings.attempt)}
     metadata = job.gang.metadata(_job_name(job, role, settings.attempt), WORKER)
     metadata["labels"] |= labels
+    if settings.default_queue:
+        metadata["labels"][names.QUEUE_LABEL] = names.DEFAULT_QUEUE
     # Kueue would admit the Jobs of several roles one by one, and half a gang only holds GPUs.
     if len(job.spec.all_roles) == 1 and (queue := queue_name(job)):
         ours = {key: value for key, value in job.labels.items() if key.startswith("kueue.x-k8s.io/")}

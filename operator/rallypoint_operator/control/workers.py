@@ -29,6 +29,7 @@ async def launch(cluster: Cluster, job: DistributedJob, status: JobStatus) -> No
     inherited = await _account_pull_secrets(cluster, job) if installation.pull_secrets else {}
     details = workers.AttemptSettings(attempt, shards, installation, bool(refusal), inherited, limits)
     details = replace(details, inheritance=inheritance(status), relays=not shard_set or shard_set.relays)
+    details = replace(details, default_queue=status.get("defaultQueue", False))
     await _create_missing(cluster, job, workers.worker_jobs(job, details))
 
 

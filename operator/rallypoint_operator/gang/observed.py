@@ -28,6 +28,7 @@ class WorkerJob(Child):
     pods: int
     held: bool = False
     """Suspended by someone else, such as Kueue."""
+    queue: str | None = None
     resumed_at: float = 0
     complete: bool = False
     failure: str = ""
@@ -149,6 +150,7 @@ def _job(body: Json, common: Json) -> WorkerJob:
         role=body["metadata"]["labels"].get(names.ROLE_LABEL, ""),
         pods=spec.get("completions", 1),
         held=spec.get("suspend", False) or "Suspended" in true,
+        queue=body["metadata"]["labels"].get(names.QUEUE_LABEL),
         resumed_at=epoch(suspension["lastTransitionTime"]) if suspension else 0,
         complete="Complete" in true or "SuccessCriteriaMet" in true,
         failure=plain(failed.get("message", "")) or failed.get("reason", ""),

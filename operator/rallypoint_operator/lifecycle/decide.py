@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from rallypoint_contracts.status import FINISHED, JobStatus, Phase, RankCounts
+from rallypoint_operator import names
 from rallypoint_operator.children.workers import queue_name, shard_count, template_cautions
 from rallypoint_operator.diagnosis import Event
 from rallypoint_operator.diagnosis.text import counted, epoch, plain, timestamp
@@ -22,9 +23,15 @@ def decide(facts: Facts) -> Plan:
     # The shard count is kept in the status, since a later operator may have another default.
     first: JobStatus = {"attempt": 0, "restarts": 0, "shards": shard_count(facts.job)}
     facts = withdrawal.with_store_order(replace(facts, status=first | facts.status))
-    facts = requests.with_request_met(facts)
+    facts = requests.with_request_met(_with_queue_noted(facts))
     plan = with_stopping_told(facts, requests.start_afresh(facts) or in_place.around(facts, _step))
     return replace(plan, status=with_time_accounted(plan.status, facts.now))
+
+
+def _with_queue_noted(facts: Facts) -> Facts:
+    """A default queue that is stopped takes no new Job, so a restart would escape it and its quota."""
+    is_queued = any(job.queue == names.DEFAULT_QUEUE and not job.deleting for job in facts.observed.jobs)
+    return facts.changed(defaultQueue=True) if is_queued else facts
 
 
 def _step(facts: Facts) -> Plan:
@@ -144,7 +151,7 @@ def _resume(facts: Facts) -> Plan:
 def _wait_in_queue(facts: Facts) -> Plan:
     """The Job is left to whoever holds it. Its shards go, so that it resumes on empty keys."""
     held = next(job for job in facts.jobs if job.held)
-    queue = queue_name(facts.job)
+    queue = held.queue or queue_name(facts.job)
     message = f"Job {held.name} with {counted(held.pods, 'pod')} is held suspended"
     message += f" in queue {queue}" if queue else ""
     timeline = [entry for entry in facts.status.get("timeline", ()) if entry["attempt"] < facts.attempt]

@@ -79,5 +79,5 @@ def _with_spec_read_anew(facts: Facts) -> Facts:
     """Forgets what was concluded from the old spec."""
     conditions = [one for one in facts.status.get("conditions", ()) if one["type"] != RESTARTS_IN_PLACE]
     avoided = facts.status.get("inPlace", {}).get("avoidedNodes")
-    facts = facts.changed("inPlace", shards=shard_count(facts.job), conditions=conditions)
+    facts = facts.changed("inPlace", "defaultQueue", shards=shard_count(facts.job), conditions=conditions)
     return facts.changed(inPlace={"avoidedNodes": avoided}) if avoided else facts
