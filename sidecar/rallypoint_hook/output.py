@@ -18,6 +18,7 @@ from typing import Any, Callable
 from . import gateway, names
 
 RING_BYTES = 8192
+_MFD_CLOEXEC = 1
 # How much has been written, and how much of that before the current line.
 _HEADER = struct.Struct("QQ")
 
@@ -60,7 +61,7 @@ def keep() -> None:
     if _owner == os.getpid() or os.environ.get(names.KEEP_OUTPUT) == "0":
         return
     _owner = os.getpid()
-    with contextlib.suppress(OSError, AttributeError, KeyError):
+    with contextlib.suppress(OSError, AttributeError, ImportError, KeyError):
         ring, is_first = Ring(_shared_memory()), not _rings
         _rings[:] = [ring]
         for stream in (sys.__stdout__, sys.__stderr__) if is_first else ():
@@ -78,11 +79,21 @@ def _shared_memory() -> mmap.mmap:
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sidecar:
         sidecar.setblocking(False)
         sidecar.connect(os.path.join(os.environ[names.HOOK_DIR], names.OUTPUT_SOCKET))
-        with open(os.memfd_create("rallypoint-output"), "r+b", buffering=0) as file:
+        with open(_memory_file(), "r+b", buffering=0) as file:
             file.write(bytes(_HEADER.size + RING_BYTES))
             rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", file.fileno())
             sidecar.sendmsg([gateway.token().encode()], [rights])
             return mmap.mmap(file.fileno(), 0)
+
+
+def _memory_file() -> int:
+    """Through libc, since conda's Pythons are built without os.memfd_create."""
+    import ctypes
+
+    descriptor: int = ctypes.CDLL(None).memfd_create(b"rallypoint-output", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError("memfd_create failed")
+    return descriptor
 
 
 def _copying(original: Callable[[str], int], rings: list[Ring]) -> Callable[[str], int]:

@@ -77,8 +77,10 @@ def test_injected_c10d_tells_of_a_late_name_and_trains_once_it_resolves(pods, jo
 @pytest.mark.parametrize("server_first", [pytest.param(True, marks=full), False])
 def test_a_stock_server_at_the_endpoint_is_left_alone(pods, job, server_first):
     code = (
-        "import time, torch.distributed as d; s = d.TCPStore('127.0.0.1', 29400, is_master=True); "
-        "print('serving'); s.wait(['torch.rendezvous.job']); print('used'); time.sleep(600)"
+        "import time, torch.distributed as d; s = d.TCPStore('127.0.0.1', 29400, is_master=True)\n"
+        # Not `wait`: in PyTorch 2.3 the compare_set that makes this key wakes nobody.
+        "print('serving')\nwhile not s.check(['torch.rendezvous.job']): time.sleep(0.1)\n"
+        "print('used'); time.sleep(600)"
     )
     command = C10D.format(2, Pods.BRIDGE, "read_timeout=200") + COUNT
     nodes = [] if server_first else [job.start(0, command, **QUICK)]

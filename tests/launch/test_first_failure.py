@@ -170,7 +170,7 @@ def test_torchrun_gives_the_ranks_own_end_and_not_that_of_one_it_stops(nursery, 
         assert (found, line[: len(words) + 17], nodes[0].poll()) == (code, f"rank 1 in node 0 {words}", 1)
 
 
-@pytest.mark.parametrize("way", ["segfault", "raises"])
+@pytest.mark.parametrize("way", [pytest.param("segfault", marks=pytest.mark.old_torch), "raises"])
 def test_so_does_torch_multiprocessing(nursery, new_job, way):
     job, (code, words) = new_job(1, 2), OWN_ENDS[way]
     with started(nursery, job, ENDS, way, "spawn") as nodes:
@@ -215,7 +215,7 @@ def open_to_all(job):
     return "".join(str(http_get(port, path)[1]) for path in ("/roster", "/status", "/progress", "/metrics"))
 
 
-@pytest.mark.parametrize("way", ["raises", "killed", "returns"])
+@pytest.mark.parametrize("way", ["raises", pytest.param("killed", marks=pytest.mark.old_torch), "returns"])
 def test_the_evidence_is_in_the_shards_log_and_on_no_open_port(nursery, new_job, way):
     job = new_job(2)
     with started(nursery, job, ENDS, way) as nodes:
