@@ -336,6 +336,7 @@ class Prompt(Watch):
     def __init__(self, history, relayed):
         self.registrar, self.relayed, self.story = Registrar(0, pytest.fail), relayed, []
         self.deputies, self.told = [PaperDeputy(home) for home in range(history.homes)], []
+        self.spaces = {}
         history.direct_share = history.direct_share if relayed else 1
         super().__init__(history)
 
@@ -358,8 +359,13 @@ class Prompt(Watch):
         # The ranks of a lost pod die at once, and are listed in the order in which their disputes ended.
         lost = sorted(death["at"] for death in roster["deaths"] if not death["detail"])
         roster["deaths"] = [death for death in roster["deaths"] if death["detail"]]
-        self.story.append(re.sub(r"@\d", "", json.dumps([fates, roster, lost])))
+        told = re.sub(r"@\d", "", json.dumps([fates, roster, lost]))
+        self.story.append(re.sub(r"(s\d+)\.\d+", self._renumbered, told))
         self.told.clear()
+
+    def _renumbered(self, space):
+        """A relayed rank 0 that replaces another waits for a summons, and opens a space that nobody gets."""
+        return f"{space[1]}.{self.spaces.setdefault(space[0], len(self.spaces))}"
 
     def own(self, event):
         self.apply((journal.REGISTRAR, [event]))
@@ -374,7 +380,7 @@ class Prompt(Watch):
             self.history.hear(sidecar, verdicts)
 
 
-@pytest.mark.parametrize("seeds", [[*range(30), 234], pytest.param(range(30, 4000), marks=SOAK)])
+@pytest.mark.parametrize("seeds", [[*range(30), 234, 598], pytest.param(range(30, 4000), marks=SOAK)])
 def test_a_history_goes_through_deputies_as_it_does_directly(seeds):
     for seed in seeds:
         relayed, direct = (History(seed, lambda one, way=way: Prompt(one, way)) for way in (True, False))
