@@ -3,6 +3,7 @@
 import pytest
 
 from support import faults
+from support.jobs import PYTHON
 from support.supervised import SupervisedGang
 
 FULL = [pytest.mark.full, pytest.mark.timeout(3000)]
@@ -27,6 +28,6 @@ def test_the_weights_are_those_of_an_undisturbed_run(tmp_path, launcher, seed, c
         restarts = faults.inflict(gang, tmp_path, schedule)
         weights = faults.weights_in(gang.finish())
         assert [(one.mishap.cause, one.failure.get("rank")) for one in gang.ledger().endings] == restarts
-    assert weights == [faults.undisturbed(tmp_path, steps)] * faults.NODES
+    assert weights == [faults.undisturbed(tmp_path, steps, PYTHON)] * faults.NODES
     assert not (tmp_path / "overlap").exists()
     assert not (tmp_path / "stale keys").exists()

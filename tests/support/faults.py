@@ -49,9 +49,9 @@ def prepare(folder, faults):
     return steps
 
 
-def undisturbed(folder, steps):
+def undisturbed(folder, steps, python=sys.executable):
     """The weights, on stock PyTorch."""
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", str(NODES)]
+    torchrun = [python, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", str(NODES)]
     argv = [*torchrun, folder / "resume.py", folder / "undisturbed.pt", "--steps", str(steps)]
     (weights,) = set(weights_in(subprocess.check_output(argv, env=base_environment(), text=True)))
     return weights
