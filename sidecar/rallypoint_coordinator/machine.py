@@ -11,11 +11,13 @@ from rallypoint_contracts.restart_policy import judge
 from rallypoint_contracts.restarts import (
     ENDINGS_KEPT,
     PREPARE_SECONDS,
+    RESTARTS,
     Ending,
     GangPlan,
     Holder,
     Ledger,
     RestartOrder,
+    SupervisorReport,
     nodes_of,
 )
 from rallypoint_contracts.status import RestartCause
@@ -35,6 +37,8 @@ LATE_SECONDS, SMALLER_SECONDS = 10.0, 60.0
 DEAD_NODE_SECONDS = 20.0
 # A coordinator that has just started has not heard from every spare yet.
 _HEARING_SECONDS = 2.0
+# While two shards speak for one pod, the tree leaves out all pods of one of them, for up to this long.
+_GAP_SECONDS = RESTARTS.freshness + 2 * RESTARTS.period
 _HOSTS_REMEMBERED = 64
 
 
@@ -160,13 +164,21 @@ def _prepared(ledger: Ledger, sight: Sight) -> Ledger:
     ready = [
         Holder(one.slot, one.pod, one.host, one.address)
         for one in sight.reports.values()
-        if (one.activity, one.ready, one.left_at) == ("idle", ledger.attempt, None)
-        and sight.silent_since(one.slot) is None
+        if _is_ready(ledger, one) and sight.silent_since(one.slot) is None
     ]
     holders = deal(ledger.plan, ready, ledger.holders, set(ledger.avoided))
     if holders is None or _is_too_soon(ledger, sight, holders):
         return _held_up(ledger, sight, f"enough pods: {len(ready)} of {_all_nodes(ledger)} are ready")
     return replace(ledger, step="run", since=sight.now, holders=holders, waits_for="", fallback="")
+
+
+def _is_ready(ledger: Ledger, report: SupervisorReport) -> bool:
+    return (report.activity, report.ready, report.left_at) == ("idle", ledger.attempt, None)
+
+
+def _is_briefly_unheard(ledger: Ledger, sight: Sight, holder: Holder) -> bool:
+    report, since = sight.report_of(holder), sight.silent_since(holder.slot)
+    return bool(report and _is_ready(ledger, report) and since and sight.now - since < _GAP_SECONDS)
 
 
 def _has_stopped(ledger: Ledger, sight: Sight, holder: Holder) -> bool:
@@ -186,7 +198,8 @@ def _has_stopped(ledger: Ledger, sight: Sight, holder: Holder) -> bool:
 def _is_too_soon(ledger: Ledger, sight: Sight, holders: dict[str, Holder]) -> bool:
     smaller = len(holders) < _all_nodes(ledger)
     if ledger.holders:
-        return smaller and sight.watched_for < _HEARING_SECONDS
+        unheard = any(_is_briefly_unheard(ledger, sight, one) for one in ledger.holders.values())
+        return unheard or (smaller and sight.watched_for < _HEARING_SECONDS)
     stand_ins = any(holder.slot != seat for seat, holder in holders.items())
     return sight.now - ledger.since < (SMALLER_SECONDS if smaller else LATE_SECONDS if stand_ins else 0)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace as amended
 
 from rallypoint_contracts import wire
 from rallypoint_contracts.restart_policy import FailureAction, FailureRule, RestartPolicy
-from rallypoint_contracts.restarts import GangPlan, Ledger, Muster, RestartRules, SupervisorReport
+from rallypoint_contracts.restarts import RESTARTS, GangPlan, Ledger, Muster, RestartRules, SupervisorReport
 from rallypoint_contracts.stalls import Culprit, ProgressReport, Stall
 from rallypoint_coordinator import machine
 from rallypoint_coordinator.service import Coordinator, read_ledger
@@ -123,6 +123,21 @@ def test_silence_restarts_nothing_and_a_silent_pod_that_answers_holds_a_restart_
     assert play.settle(silent=silent)[:2] == (1, "prepare")
     assert play.settle(100, silent=silent)[:2] == (1, "prepare")
     assert play.settle(silent=silent, unreachable={"w-0"}) == (1, "run", ["p2", "p1"])
+
+
+@pytest.mark.parametrize(("shape", "without_it"), [({"spares": 1}, ["p0", "p2"]), ({"min_nodes": 1}, ["p0"])])
+@pytest.mark.parametrize("heard_again", [True, False])
+def test_a_ready_pod_keeps_its_seat_through_a_gap_in_the_reports(shape, without_it, heard_again):
+    play = begun(2, **shape)
+    play.deaf = {0}
+    play.crash(1)
+    assert play.settle()[:2] == (1, "prepare")
+    play.deaf, silent = set(), {"w-1": play.now}
+    assert play.settle(RESTARTS.freshness, silent=silent)[:2] == (1, "prepare")
+    if heard_again:
+        assert play.settle() == (1, "run", ["p0", "p1"])
+    else:
+        assert play.settle(RESTARTS.freshness, silent=silent) == (1, "run", without_it)
 
 
 def stalled(seconds):
