@@ -15,6 +15,8 @@ from checks import everyones, passed
 ID_BYTES = 128
 RANKS_PER_ROOT = 2  # NCCL's is 128.
 DUMP_KEY = "exception_dump"
+# Up to PyTorch 2.7, a Gloo group's destructor can deadlock right after a collective.
+KEPT = []
 
 
 def broadcast_id(store, key, is_root):
@@ -67,6 +69,7 @@ def run_rank(local_rank, ranks_per_node):
     # The second group uses the same keys, and must see none of the first one's values.
     for failing_rank in (world_size - 1, 1):
         dist.init_process_group("gloo", rank=rank, world_size=world_size)
+        KEPT.append(dist.group.WORLD)
         store = dist.distributed_c10d._get_default_store()
         while isinstance(store, dist.PrefixStore):
             store = store.underlying_store
