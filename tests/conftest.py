@@ -1,8 +1,14 @@
 import os
+import signal
 
 import pytest
 
 from support.processes import Services
+
+
+def pytest_configure():
+    """A shell's `&` ignores SIGINT, and every program that a test interrupts would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
