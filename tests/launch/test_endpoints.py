@@ -78,8 +78,8 @@ def test_injected_c10d_tells_of_a_late_name_and_trains_once_it_resolves(pods, jo
 def test_a_stock_server_at_the_endpoint_is_left_alone(pods, job, server_first):
     code = (
         "import time, torch.distributed as d; s = d.TCPStore('127.0.0.1', 29400, is_master=True)\n"
-        # Not `wait`: in PyTorch 2.3 the compare_set that makes this key wakes nobody.
-        "print('serving')\nwhile not s.check(['torch.rendezvous.job']): time.sleep(0.1)\n"
+        # In PyTorch 2.3 the write that makes this key ends no `wait`, and 1.13 has no `check`.
+        "print('serving')\nwhile s.compare_set('torch.rendezvous.job', '-', '-') == b'-': time.sleep(0.1)\n"
         "print('used'); time.sleep(600)"
     )
     command = C10D.format(2, Pods.BRIDGE, "read_timeout=200") + COUNT

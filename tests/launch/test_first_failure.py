@@ -124,12 +124,14 @@ def test_the_rank_that_ends_first_is_named_however_it_ends(nursery, new_job, _):
             assert (way, found, line[: len(words) + 17]) == (way, code, f"rank 2 in node 2 {words}")
 
 
+@pytest.mark.needs_torch(2, 3)
 def test_a_rank_that_raised_is_named_although_it_never_ends(nursery, new_job):
     job = new_job(2)
     with started(nursery, job, ENDS, "hangs-at-exit", TIMEOUT="3") as nodes:
         assert verdict(job, nodes)[1] == f"rank 1 in node 1 crashed (ValueError: bad row) {AT['raises']}"
 
 
+@pytest.mark.needs_torch(2, 3)
 def test_ranks_that_time_out_name_the_one_that_did_not(nursery, new_job):
     job = new_job(3)
     with started(nursery, job, ENDS, "sleeps", TIMEOUT="1", RALLYPOINT_WATCH="0") as nodes:
@@ -140,6 +142,7 @@ def test_ranks_that_time_out_name_the_one_that_did_not(nursery, new_job):
 
 
 @pytest.mark.full
+@pytest.mark.needs_torch(2, 3)
 def test_ranks_that_time_out_name_the_line_that_the_watchers_saw(nursery, new_job):
     job = new_job(1, 2)
     with started(nursery, job, "torchrun", ENDS, "sleeps", TIMEOUT="30") as nodes:

@@ -42,7 +42,7 @@ def test_every_line_is_read_whole_by_its_contract(new_job):
     with socketserver.ThreadingUnixStreamServer(str(path), Tap) as tap:
         tap.gateway, tap.said, tap.daemon_threads = str(gateway), [], True
         threading.Thread(target=tap.serve_forever, daemon=True).start()
-        node = job.start(0, ["torchrun", "--no-python", "python", "-c", FAILS_IN_INIT])
+        node = job.start(0, ["torchrun", "--no_python", "python", "-c", FAILS_IN_INIT])
         assert node.wait() != 0
         tap.shutdown()
     assert "timed out waiting for rank 1" in node.output

@@ -10,6 +10,7 @@ FULL = [pytest.mark.full, pytest.mark.timeout(3000)]
 KINDS = tuple(kind for kind in faults.CAUSES if kind != "operator down")
 
 
+@pytest.mark.needs_torch(2, 3)
 @pytest.mark.parametrize(
     ("launcher", "seed", "count"),
     [

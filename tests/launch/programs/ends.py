@@ -56,7 +56,8 @@ def train():
         if way == "hangs-at-exit":
             threading.Timer(3600, print).start()
         return end()
-    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=float(os.environ.get("TIMEOUT", 120))), group)
+    if "TIMEOUT" in os.environ:  # PyTorch 1.13 cannot change it
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=float(os.environ["TIMEOUT"])), group)
     return dist.all_reduce(torch.ones(1), group=group)
 
 
