@@ -79,8 +79,8 @@ def test_a_stock_server_at_the_endpoint_is_left_alone(pods, job, server_first):
     code = (
         "import time, torch.distributed as d; s = d.TCPStore('127.0.0.1', 29400, is_master=True)\n"
         # In PyTorch 2.3 the write that makes this key ends no `wait`, and 1.13 has no `check`.
-        "print('serving')\nwhile s.compare_set('torch.rendezvous.job', '-', '-') == b'-': time.sleep(0.1)\n"
-        "print('used'); time.sleep(600)"
+        "keys = s.num_keys(); print('serving')\nwhile s.num_keys() == keys: time.sleep(0.1)\n"
+        "s.get('torch.rendezvous.job'); print('used'); time.sleep(600)"
     )
     command = C10D.format(2, Pods.BRIDGE, "read_timeout=200") + COUNT
     nodes = [] if server_first else [job.start(0, command, **QUICK)]
