@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 
+from rallypoint_operator.control.cluster import MIRRORED_KINDS
 from rallypoint_operator.control.watches import _run_to_the_end
 from support.api_server import ApiServer
 from support.processes import RALLYPOINT, free_port, http_get, wait_until
@@ -21,6 +24,16 @@ version = "client.authentication.k8s.io/v1"
 print(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status}))
 """
 
+# The operator, with a clock that SIGUSR1 sets an hour on.
+WITH_A_LEAPING_CLOCK = """
+import asyncio, runpy, signal, sys, time
+def leap(*_):
+    asyncio.BaseEventLoop.time = lambda _: time.monotonic() + 3600
+signal.signal(signal.SIGUSR1, leap)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
 
 @pytest.fixture
 def server():
@@ -32,12 +45,11 @@ def server():
 def start(server, tmp_path):
     started = []
 
-    def start(*more, **user):
+    def start(*more, through=(), **user):
         port = free_port()
         flags = ["--kubeconfig", server.kubeconfig(tmp_path, **user), "--metrics-port", str(port)]
-        started.append(
-            operator := subprocess.Popen([RALLYPOINT, "operator", "--image", "any", *flags, *more])
-        )
+        command = [*through, RALLYPOINT, "operator", "--image", "any", *flags, *more]
+        started.append(operator := subprocess.Popen(command))
         operator.port = port
         return operator
 
@@ -60,6 +72,11 @@ def assert_serves(server, operator, name):
 
 def answered(server, method, code):
     return sum((request[0], request[2]) == (method, code) for request in server.requests)
+
+
+def await_watches(server, operator, *kinds):
+    """Those opened since `server.requests` was cleared. Only an open watch can be ended."""
+    wait_for(operator, lambda: all(("WATCH", kind, 200) in server.requests for kind in kinds), "the watches")
 
 
 @pytest.mark.parametrize("source", ["token file", "exec plug-in"])
@@ -88,6 +105,7 @@ def test_renews_its_token_for_requests_and_watches(server, start, tmp_path, sour
 def test_outlasts_5xx_answers_at_its_start_in_requests_and_inside_a_watch(server, start):
     def fail_until(condition):
         server.intercept = lambda *_: 503
+        server.requests.clear()
         server.end_watches()
         wait_for(operator, condition, "the failures")
         assert http_get(operator.port, "/healthz")[0] == 200
@@ -98,6 +116,7 @@ def test_outlasts_5xx_answers_at_its_start_in_requests_and_inside_a_watch(server
     assert_serves(server, operator, "first")
     fail_until(lambda: answered(server, "WATCH", 503))
     assert_serves(server, operator, "second")
+    await_watches(server, operator, "Pod")
     server.requests.clear()
     server.end_watches(500, "Pod")
 
@@ -112,22 +131,75 @@ def test_outlasts_5xx_answers_at_its_start_in_requests_and_inside_a_watch(server
     assert operator.wait(30) == 0
 
 
-def test_a_watcher_that_swallows_its_cancellation_cannot_leave_it_blind():
+@pytest.mark.parametrize("flags", [(), ("--lease", "ml/operator")], ids=["alone", "with a Lease"])
+def test_stops_on_a_signal_that_comes_while_its_watches_wind_down(server, start, capfd, flags):
+    operator = start(*flags)
+    await_watches(server, operator, "DistributedJob", *MIRRORED_KINDS)
+    unanswered, over = [], threading.Event()
+
+    def hold_watches(method, kind):  # a watcher swallows a cancellation while it waits for the headers
+        if method == "WATCH":
+            unanswered.append(kind)
+            over.wait()
+
+    server.intercept = hold_watches
+    try:
+        for kind in MIRRORED_KINDS:
+            server.end_watches(kind=kind)
+        wait_for(operator, lambda: len(unanswered) == len(MIRRORED_KINDS), "the watches to ask again")
+        server.end_watches(500, "DistributedJob")
+        wait_for(operator, lambda: "multitasker has failed" in capfd.readouterr().err, "the wind-down")
+        operator.terminate()
+        assert operator.wait(30) == 0
+    finally:
+        over.set()
+
+
+def test_is_alive_an_hour_after_its_watches_started_again(server, start):
+    operator = start(through=[sys.executable, "-c", WITH_A_LEAPING_CLOCK])
+    await_watches(server, operator, "DistributedJob")
+    server.requests.clear()
+    server.end_watches(500, "DistributedJob")
+    await_watches(server, operator, "DistributedJob")
+    operator.send_signal(signal.SIGUSR1)
+    assert_serves(server, operator, "later")
+
+
+async def spawn_a_stubborn_watcher_and_a_failing_one():
     async def stubborn():
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.Future()
         await asyncio.Future()
 
     async def failing():
+        await asyncio.sleep(0)
         raise RuntimeError("a watch has failed")
 
-    async def run():
-        ours = asyncio.all_tasks()
-        async with asyncio.timeout(30):
-            await _run_to_the_end([asyncio.create_task(one()) for one in (stubborn, failing)], ours)
+    tasks = [asyncio.create_task(one()) for one in (stubborn, failing)]
+    await asyncio.sleep(0)  # as kopf does
+    return tasks
 
+
+def test_a_watcher_that_swallows_its_cancellation_cannot_leave_it_blind():
     with pytest.raises(RuntimeError, match="a watch has failed"):
-        asyncio.run(run())
+        asyncio.run(asyncio.wait_for(_run_to_the_end(spawn_a_stubborn_watcher_and_a_failing_one), 30))
+
+
+@pytest.mark.parametrize("turns", range(1, 8))
+def test_no_watcher_outlives_a_cancellation_at_any_turn_of_the_loop(turns, monkeypatch):
+    """A lost Lease cancels too, and a watcher left behind would act beside the next term's."""
+    monkeypatch.setattr("rallypoint_operator.control.watches._WIND_DOWN_SECONDS", 0.05)
+
+    async def cancel_and_list_the_rest():
+        watching = asyncio.create_task(_run_to_the_end(spawn_a_stubborn_watcher_and_a_failing_one))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        watching.cancel()
+        await asyncio.wait([watching], timeout=30)
+        return watching.cancelled(), asyncio.all_tasks() - {asyncio.current_task()}
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:  # asyncio.run would hang on what is left
+        assert loop.run_until_complete(cancel_and_list_the_rest()) == (True, set())
 
 
 @pytest.mark.full

@@ -115,8 +115,11 @@ class ApiServer(ThreadingHTTPServer):
             self.changed.notify_all()
 
     def watch(self, kind, query):
+        """Its lines. `end_watches` reaches it from now on, before the first is asked for."""
+        return self._lines(kind, query, len(self._watch_ends[kind]))
+
+    def _lines(self, kind, query, ends):
         sent, codes = int(query.get("resourceVersion", 0)), self._watch_ends[kind]
-        ends = len(codes)
         while len(codes) == ends:
             with self.changed:
                 self.changed.wait_for(lambda: len(self.history) > sent or len(codes) > ends)  # noqa: B023
@@ -158,6 +161,7 @@ class _Handler(BaseHTTPRequestHandler):
         kind = named and _BY_PLURAL[named[1]]
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         method = "WATCH" if "watch" in query else self.command
+        lines = server.watch(kind, query) if method == "WATCH" else None
         if server.token and self.headers.get("Authorization") != f"Bearer {server.token}":
             code, answer = _failure(401, "Unauthorized")
         elif code := server.intercept(method, kind):
@@ -172,7 +176,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_response(code)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            for line in [answer] if answer else server.watch(kind, query):
+            for line in [answer] if answer else lines:
                 self.wfile.write(json.dumps(line).encode() + b"\n")
 
     do_POST = do_PUT = do_PATCH = do_DELETE = do_GET

@@ -88,8 +88,8 @@ async def _serve(
         await watches.run(namespace)
     finally:
         sweeping.cancel()
-        await cluster.loops.close()
         metrics.clear()
+        await cluster.loops.close()
 
 
 async def _act_while_leading(leadership: Leadership, act: Callable[[], Awaitable[None]]) -> None:
@@ -142,13 +142,9 @@ async def run_operator(
         logger.info("serving %s", f"namespace {namespace}" if namespace else "all namespaces")
 
         async def act() -> None:
-            acting = asyncio.current_task()
-            assert acting is not None
             while True:
                 cluster, watches = Cluster(api, http, installation), Watches(login, take_signals)
                 await _serve(cluster, watches, metrics, namespace, injection)
-                if acting.cancelling():  # kopf may raise a watch's error in place of the cancellation
-                    return
                 await asyncio.sleep(RETRY_SECONDS)
 
         await (_act_while_leading(leadership, act) if leadership else act())

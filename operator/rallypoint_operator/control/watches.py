@@ -6,7 +6,7 @@ There are no kopf change handlers, timers or daemons, so kopf writes nothing and
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 import kopf
@@ -18,6 +18,7 @@ from rallypoint_operator.diagnosis.text import plain
 from rallypoint_operator.names import Json
 
 _WIND_DOWN_SECONDS = 2
+_Task = asyncio.Task[Any]
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +52,8 @@ class Watches:
 
     async def run(self, namespace: str | None) -> None:
         """Returns when a watch has ended in an error, which ends all of kopf. Raises SetupError."""
-        not_kopfs = asyncio.all_tasks()
-        try:
+
+        async def spawn() -> Collection[_Task]:
             tasks = await kopf.spawn_tasks(
                 registry=self.registry,
                 settings=self.settings,
@@ -62,7 +63,10 @@ class Watches:
             )
             # kopf has just taken SIGTERM, and would swallow one that comes while it winds down.
             self._take_signals()
-            await _run_to_the_end(tasks, not_kopfs)
+            return tasks
+
+        try:
+            await _run_to_the_end(spawn)
         except Exception as error:  # kopf keeps the classes of its errors private
             cause = error.__cause__ or error
             if getattr(cause, "status", None) == 403:  # kopf has tried for a minute
@@ -70,19 +74,35 @@ class Watches:
             logger.warning("the watches start again after %r", cause)
 
 
-async def _run_to_the_end(tasks: Collection[asyncio.Task[Any]], not_kopfs: set[asyncio.Task[Any]]) -> None:
-    """A watcher can swallow the one cancellation that kopf sends it, and kopf then waits for it for ever."""
-    running = asyncio.create_task(kopf.run_tasks(tasks, ignored=not_kopfs))
+async def _run_to_the_end(spawn: Callable[[], Awaitable[Collection[_Task]]]) -> None:
+    """However it ends, and whenever it is cancelled, it leaves none of kopf's tasks behind."""
+    not_kopfs, running = asyncio.all_tasks(), None
     try:
+        tasks = await spawn()
+        running = asyncio.create_task(kopf.run_tasks(tasks, ignored=not_kopfs))
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     except asyncio.CancelledError:
-        running.cancel()
+        if running:
+            running.cancel()
         raise
     finally:
-        while not (await asyncio.wait([running], timeout=_WIND_DOWN_SECONDS))[0]:
-            for task in asyncio.all_tasks() - not_kopfs - {running}:
-                task.cancel()
+        await _wind_down(not_kopfs, running)
     running.result()
+
+
+async def _wind_down(not_kopfs: set[_Task], running: _Task | None) -> None:
+    """A watcher can swallow a cancellation, and kopf and asyncio would each send one and wait for ever."""
+    left, cancellation = asyncio.all_tasks() - not_kopfs, None
+    while left:
+        try:
+            await asyncio.wait(left, timeout=_WIND_DOWN_SECONDS)
+        except asyncio.CancelledError as error:
+            cancellation = error
+        left = {task for task in left if not task.done()}
+        for task in asyncio.all_tasks() - not_kopfs - {running}:
+            task.cancel()
+    if cancellation:
+        raise cancellation
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
@@ -100,6 +120,8 @@ class _NoDiffBase(kopf.DiffBaseStorage):
 
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
+    # kopf takes its own end for the process's, and would send us SIGKILL ten minutes after it.
+    settings.process.ultimate_exiting_timeout = None
     settings.posting.enabled = False
     settings.scanning.disabled = True  # needs no right to watch namespaces and CRDs
     settings.persistence.diffbase_storage = _NoDiffBase()
