@@ -33,7 +33,8 @@ class RecentLimits:
 
     async def _read(self, namespace: str) -> NamespaceLimits:
         try:
-            return await asyncio.wait_for(read_limits(self._api, namespace), _PATIENCE_SECONDS)
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                return await read_limits(self._api, namespace)
         except REQUEST_ERRORS as error:
             # Most namespaces demand nothing, so this is no reason to refuse a pod.
             logger.warning("cannot read the limits of namespace %s: %r", namespace, error)

@@ -181,8 +181,12 @@ async def spawn_a_stubborn_watcher_and_a_failing_one():
 
 
 def test_a_watcher_that_swallows_its_cancellation_cannot_leave_it_blind():
+    async def run():
+        async with asyncio.timeout(30):
+            await _run_to_the_end(spawn_a_stubborn_watcher_and_a_failing_one)
+
     with pytest.raises(RuntimeError, match="a watch has failed"):
-        asyncio.run(asyncio.wait_for(_run_to_the_end(spawn_a_stubborn_watcher_and_a_failing_one), 30))
+        asyncio.run(run())
 
 
 @pytest.mark.parametrize("turns", range(1, 8))

@@ -26,12 +26,30 @@ def test_a_gang_that_fails_and_one_that_hangs_stall_no_other():
 
         for name, reconcile in {"fails": fail, "hangs": asyncio.Event().wait, "well": serve}.items():
             loops.start(("ml", name), name, reconcile)
-        for queue in (passes, tries) * 2:
-            await asyncio.wait_for(queue.get(), 30)
+        async with asyncio.timeout(30):
+            for queue in (passes, tries) * 2:
+                await queue.get()
         await loops.close()
         return len(asyncio.all_tasks())
 
     assert asyncio.run(scenario()) == 1
+
+
+def test_a_loop_that_is_woken_as_it_is_closed_ends():
+    async def reconcile():
+        return 60
+
+    async def ends_when_closed(turns):
+        loops = Loops()
+        loops.start("gang", "gang", reconcile)
+        for _ in range(10):  # until it rests
+            await asyncio.sleep(0)
+        loops.wake("gang")
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        return bool((await asyncio.wait([asyncio.create_task(loops.close())], timeout=10))[0])
+
+    assert [turns for turns in range(5) if not asyncio.run(ends_when_closed(turns))] == []
 
 
 def test_only_a_password_that_exists_counts_as_provided():

@@ -98,7 +98,8 @@ class LogPrinter:
                     task.result()
             await asyncio.sleep(0.1)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._pods.changed.wait(), 0.5)
+                async with asyncio.timeout(0.5):
+                    await self._pods.changed.wait()
         polls.result()
         await self._pods.read_pods()
         self._adjust_readers(lambda pod: tail if pod.uid in old else None)

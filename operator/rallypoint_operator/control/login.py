@@ -67,7 +67,8 @@ class Login:
         # aiohttp would otherwise send a netrc's password in place of the token.
         configuration = client.Configuration(client_session_kwargs={"trust_env": False})
         try:
-            await asyncio.wait_for(self._configure(configuration), _LOAD_SECONDS)
+            async with asyncio.timeout(_LOAD_SECONDS):
+                await self._configure(configuration)
             if token := configuration.api_key.get("BearerToken"):
                 configuration.api_key["BearerToken"] = token.strip()  # a token file often ends in a newline
             return client.ApiClient(configuration)

@@ -63,5 +63,6 @@ class Loops:
             pause, rest_began = max(PAUSE_SECONDS - saved, 0), time.monotonic()
             await asyncio.sleep(pause)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(woken.wait(), max(delay - pause, 0))
+                async with asyncio.timeout(max(delay - pause, 0)):
+                    await woken.wait()
             saved = min(saved + time.monotonic() - rest_began - PAUSE_SECONDS, QUICK_PASSES * PAUSE_SECONDS)
