@@ -32,6 +32,7 @@ of_the_store = keep_alive_of_connections()
 groups = list(ThreadPoolExecutor(2).map(rank, range(2)))
 of_both = keep_alive_of_connections()
 assert 0 < len(of_the_store) < len(of_both) and not any(of_both), (of_the_store, of_both)
+os._exit(0)  # a Gloo thread that frees the tensor while Python ends would abort the process
 """
 
 
