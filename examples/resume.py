@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # before init, or destroy_process_group leaves Gloo's threads running
 from torch.nn.parallel import DistributedDataParallel
 
 BATCH = 240  # of all ranks together, so that fewer nodes train on the same data

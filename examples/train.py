@@ -2,6 +2,7 @@
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # before init, or destroy_process_group leaves Gloo's threads running
 from torch.nn.parallel import DistributedDataParallel
 
 STEPS = 60

@@ -15,6 +15,7 @@ spec:
           args:
             - |
               import torch, torch.distributed as dist
+              import torch.distributed.nn  # before init, or it keeps the group alive
 
               dist.init_process_group("gloo")
               torch.manual_seed(dist.get_rank())
@@ -27,4 +28,5 @@ spec:
                   loss.backward()
                   optimizer.step()
               print(f"rank {dist.get_rank()} of {dist.get_world_size()}: loss {loss.item():.6f}")
+              del model  # it keeps the group alive too, whose threads can abort Python's exit
               dist.destroy_process_group()

@@ -6,6 +6,7 @@ metadata:
 data:
   train.py: |
     import torch, torch.distributed as dist
+    import torch.distributed.nn  # before init, or it keeps the group alive
 
     dist.init_process_group("gloo")
     torch.manual_seed(dist.get_rank())
@@ -19,6 +20,7 @@ data:
         optimizer.step()
     weights = model.module.weight.flatten().tolist()
     print(f"rank {dist.get_rank()} of {dist.get_world_size()}: loss {loss.item():.6f} weights {weights}\n", end="")
+    del model  # it keeps the group alive too, whose threads can abort Python's exit
     dist.destroy_process_group()
 ---
 apiVersion: rallypoint.dev/v1alpha1

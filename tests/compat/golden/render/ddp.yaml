@@ -217,13 +217,15 @@ spec:
     spec:
       containers:
       - args:
-        - "import torch, torch.distributed as dist\n\ndist.init_process_group(\"gloo\")\ntorch.manual_seed(dist.get_rank())\nmodel
+        - "import torch, torch.distributed as dist\nimport torch.distributed.nn  #
+          before init, or it keeps the group alive\n\ndist.init_process_group(\"gloo\")\ntorch.manual_seed(dist.get_rank())\nmodel
           = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))\noptimizer
           = torch.optim.SGD(model.parameters(), lr=0.2)\nfor step in range(60):\n
           \   x = torch.randn(32, 4)\n    loss = torch.nn.functional.mse_loss(model(x),
           x.sum(1, keepdim=True))\n    optimizer.zero_grad()\n    loss.backward()\n
           \   optimizer.step()\nprint(f\"rank {dist.get_rank()} of {dist.get_world_size()}:
-          loss {loss.item():.6f}\")\ndist.destroy_process_group()\n"
+          loss {loss.item():.6f}\")\ndel model  # it keeps the group alive too, whose
+          threads can abort Python's exit\ndist.destroy_process_group()\n"
         command:
         - /rallypoint/busybox
         - sh
