@@ -36,10 +36,14 @@ ON_EVERY_RELEASE = ("asleep", "loader", "busy_with_gil", "ring", "uneven_traffic
 
 
 @pytest.fixture(scope="module")
-def jobs(request):
+def last_test_of(request):
     items = [item for item in request.session.items if item.module is request.module]
-    cases = dict.fromkeys(item.callspec.params["case"] for item in items)
-    cases |= dict.fromkeys(["even"] if "slow" in cases else [])
+    return {item.callspec.params["case"]: item for item in items}
+
+
+@pytest.fixture(scope="module")
+def jobs(last_test_of):
+    cases = last_test_of | dict.fromkeys(["even"] if "slow" in last_test_of else [])
     with Forker() as forker:
         jobs = {case: forker.job() for case in cases}
         for case, job in jobs.items():
@@ -48,9 +52,10 @@ def jobs(request):
 
 
 @pytest.fixture
-def job(jobs, case):
+def job(request, jobs, last_test_of, case):
     yield jobs[case]
-    jobs[case].kill()
+    if request.node is last_test_of[case]:
+        jobs[case].kill()
 
 
 def check_named(job, case):
