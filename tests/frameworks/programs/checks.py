@@ -1,9 +1,14 @@
 """What the programs in this folder share."""
 
 import os
+import sys
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
+
+sys.path.append(str(Path(__file__).parents[2] / "launch/programs"))
+import calm_exit  # noqa: F401
 
 
 def passed(scenario):

@@ -6,6 +6,8 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
+import calm_exit  # noqa: F401
+
 TIMEOUT = timedelta(seconds=200)
 
 
