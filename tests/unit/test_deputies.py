@@ -4,7 +4,6 @@ import itertools
 import json
 import random
 import re
-import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -17,6 +16,7 @@ from rallypoint_registrar.deputy.bundler import Bundler
 from rallypoint_registrar.deputy.pod_watch import ANSWER_SECONDS, PodWatch
 from rallypoint_registrar.registrar import Registrar
 from support.deputies import GROUP, PaperDeputy, PaperJob, told_by
+from support.line_counts import lines_run
 
 SOAK = [pytest.mark.full, pytest.mark.timeout(1800)]
 
@@ -420,22 +420,6 @@ def test_a_closed_link_is_reported_once_until_its_pod_speaks_again():
         watch.sweep(list(watch.heard), linked=())
         reports.append(watch.take_unlinked())
     assert reports == [["pod"], [], ["pod"]]
-
-
-def lines_run(work):
-    lines, tracer = 0, sys.gettrace()
-
-    def count(*_):
-        nonlocal lines
-        lines += 1
-        return count
-
-    sys.settrace(count)
-    try:
-        work()
-    finally:
-        sys.settrace(tracer)
-    return lines
 
 
 def lines_for_an_init(pods, homes, ranks):

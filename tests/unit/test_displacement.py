@@ -1,12 +1,11 @@
 """Who gives way to whom in the registrar, and at what cost."""
 
-import sys
-
 import pytest
 
 from rallypoint_contracts import journal
 from rallypoint_registrar.departures import KEPT_SPACES
 from rallypoint_registrar.registrar import Registrar
+from support.line_counts import lines_run
 
 
 class Watched(Registrar):
@@ -50,27 +49,20 @@ SUCCESSIONS = {
 
 
 def lines_run_to_replace(pods, succession):
-    registrar, (before, after), lines = Watched(), SUCCESSIONS[succession], 0
+    registrar, (before, after) = Watched(), SUCCESSIONS[succession]
     old = [f"old-{rank}" for rank in range(pods)]
     for rank, name in enumerate(old):
         registrar.start(name, before(name, rank, pods))
     registrar.check_links()
 
-    def count(*_):
-        nonlocal lines
-        lines += 1
-        return count
-
-    tracer = sys.gettrace()
-    sys.settrace(count)
-    try:
+    def replace_all():
         for rank in range(pods):
             if rank == pods // 2:
                 registrar.give_up_on(*old)
             registrar.start(f"new-{rank}", after(f"new-{rank}", rank, pods))
         registrar.check_links()
-    finally:
-        sys.settrace(tracer)
+
+    lines = lines_run(replace_all)
     assert sum(name.startswith("new") for name in registrar.got(journal.Grant)) == pods
     return lines
 
