@@ -39,7 +39,7 @@ def test_24_ranks_start_with_a_soft_limit_of_1024(shared_shards, wiring, symptom
     flags = f"--soft-limit 1024 {wiring}"
     ranks = 25 if saved_by_release() else 24
     assert re.search(symptom, last_words_on_stock_pytorch(ranks, flags))
-    assert run_on_one_host(shared_shards, ranks, flags)["descriptors"] > 1024
+    assert run_on_one_host(shared_shards, ranks, f"{flags} --await-descriptors 1025")["descriptors"] > 1024
 
 
 def test_a_hard_limit_that_is_too_low_is_explained_before_the_crash_and_the_advice_works(shared_shards):

@@ -28,6 +28,7 @@ parser.add_argument("--channels", nargs="+")
 parser.add_argument("--rpc-timeout", type=float, default=240)
 parser.add_argument("--dead", type=int, default=0, help="so many trainers die as they begin their first dial")
 parser.add_argument("--hold-until", type=int, help="hold first dials until so many are under way")
+parser.add_argument("--await-descriptors", type=int, default=0, help="the leader gives so many 30 s to open")
 options = parser.parse_args()
 
 WORLD_SIZE = int(os.environ["WORLD_SIZE"])
@@ -90,7 +91,12 @@ def observe_descriptors():
     def gather_and_count(*args, **kwargs):
         global most_descriptors
         all_gather(*args, **kwargs)
-        most_descriptors = len(os.listdir("/proc/self/fd"))
+        deadline = time.monotonic() + 30  # a pipe answers before its lanes have all connected
+        while time.monotonic() < deadline:
+            most_descriptors = len(os.listdir("/proc/self/fd"))
+            if most_descriptors >= options.await_descriptors:
+                break
+            time.sleep(0.01)
 
     rpc.api._all_gather = gather_and_count
     yield
