@@ -5,6 +5,8 @@ and only until the relay's last pod is in it. So a lone request never waits, nor
 """
 
 LONGEST_LINGER = 0.25
+# uvloop's timers count whole milliseconds and may be one early. A linger that ends at once would look futile.
+_SHORTEST_LINGER = 0.002
 _OVER_AFTER = 1.0
 _FEWEST_PODS = 3
 _FIRST_REACH = 4
@@ -38,7 +40,7 @@ class Wave:
         if gap > LONGEST_LINGER / 2 or now - self._latest > length:  # nobody new would come in time
             return 0
         self._before_linger = count
-        return min(length, LONGEST_LINGER)
+        return min(max(length, _SHORTEST_LINGER), LONGEST_LINGER)
 
     def end_linger(self) -> None:
         count = len(self.pods)

@@ -1,6 +1,10 @@
 """The relay's decisions: what merging may change, when rounds wait, and which jobs get relays."""
 
+import asyncio
+import time
+
 import pytest
+import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -90,6 +94,20 @@ def test_pods_that_trickle_in_share_a_few_flights(gap):
     flights, longest = play((pod * gap, pod) for pod in range(128))
     assert flights <= 10
     assert longest <= min(LONGEST_LINGER, 2 * 128 * gap)
+
+
+@pytest.mark.parametrize("gap", [0.00005, 0.0001, 0.0002])
+def test_the_real_timer_does_not_cut_a_fast_wave_s_linger_to_nothing(gap):
+    wave = Wave()
+    for pod in range(3):
+        wave.arrive(pod, pod * gap)
+
+    async def linger():
+        began = time.monotonic()
+        await asyncio.sleep(wave.begin_linger(2 * gap))
+        return time.monotonic() - began
+
+    assert min(uvloop.run(linger()) for _ in range(20)) > 4 * gap
 
 
 def test_pods_that_each_wait_for_the_one_before_lose_little():
