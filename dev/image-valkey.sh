@@ -11,10 +11,12 @@ if [[ ! -x $dir/bin/valkey-server ]]; then
   rm -rf "$dir"
   dev/cluster.sh unpack $image "$dir/root" >&2
   libraries=$(echo "$dir"/root/usr/lib/*-linux-gnu)
+  # A process is named after the file that was run, and the benchmarks find Valkey by its name.
+  ln -s "$libraries"/ld-linux*.so.* "$dir/valkey-server"
   # The binary behind the link picks its role from the name it is called by.
   mkdir "$dir/bin"
   printf '#!/bin/sh\nexec %q --argv0 valkey-server --library-path %q %q "$@"\n' \
-    "$(echo "$libraries"/ld-linux*.so.*)" "$libraries" "$dir/root/usr/bin/valkey-server" >"$dir/bin/valkey-server"
+    "$dir/valkey-server" "$libraries" "$dir/root/usr/bin/valkey-server" >"$dir/bin/valkey-server"
   chmod +x "$dir/bin/valkey-server"
 fi
 echo "$dir/bin"
