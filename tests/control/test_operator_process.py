@@ -49,14 +49,17 @@ def start(server, tmp_path):
         port = free_port()
         flags = ["--kubeconfig", server.kubeconfig(tmp_path, **user), "--metrics-port", str(port)]
         command = [*through, RALLYPOINT, "operator", "--image", "any", *flags, *more]
-        started.append(operator := subprocess.Popen(command))
-        operator.port = port
+        log = tmp_path / f"operator-{len(started)}.log"  # capfd drops what is written while it is read
+        with log.open("ab") as output:
+            started.append(operator := subprocess.Popen(command, stderr=output))
+        operator.port, operator.log = port, log
         return operator
 
     yield start
     for operator in started:
         operator.kill()
         operator.wait()
+        print(f"--- {operator.log.name}\n{operator.log.read_text()}")
 
 
 def wait_for(operator, condition, what):
@@ -132,23 +135,23 @@ def test_outlasts_5xx_answers_at_its_start_in_requests_and_inside_a_watch(server
 
 
 @pytest.mark.parametrize("flags", [(), ("--lease", "ml/operator")], ids=["alone", "with a Lease"])
-def test_stops_on_a_signal_that_comes_while_its_watches_wind_down(server, start, capfd, flags):
+def test_stops_on_a_signal_that_comes_while_its_watches_wind_down(server, start, flags):
     operator = start(*flags)
     await_watches(server, operator, "DistributedJob", *MIRRORED_KINDS)
-    unanswered, over = [], threading.Event()
+    unanswered, over = set(), threading.Event()
 
     def hold_watches(method, kind):  # a watcher swallows a cancellation while it waits for the headers
         if method == "WATCH":
-            unanswered.append(kind)
+            unanswered.add(kind)
             over.wait()
 
     server.intercept = hold_watches
     try:
         for kind in MIRRORED_KINDS:
             server.end_watches(kind=kind)
-        wait_for(operator, lambda: len(unanswered) == len(MIRRORED_KINDS), "the watches to ask again")
+        wait_for(operator, lambda: unanswered.issuperset(MIRRORED_KINDS), "the watches to ask again")
         server.end_watches(500, "DistributedJob")
-        wait_for(operator, lambda: "multitasker has failed" in capfd.readouterr().err, "the wind-down")
+        wait_for(operator, lambda: b"multitasker has failed" in operator.log.read_bytes(), "the wind-down")
         operator.terminate()
         assert operator.wait(30) == 0
     finally:
