@@ -162,7 +162,7 @@ def _prepared(ledger: Ledger, sight: Sight) -> Ledger:
     if ledger.fallback and sight.now < ledger.since + OPERATOR_SECONDS:
         return replace(ledger, waits_for="the operator to make new pods")
     ready = [
-        Holder(one.slot, one.pod, one.host, one.address)
+        _holder(one)
         for one in sight.reports.values()
         if _is_ready(ledger, one) and sight.silent_since(one.slot) is None
     ]
@@ -170,6 +170,10 @@ def _prepared(ledger: Ledger, sight: Sight) -> Ledger:
     if holders is None or _is_too_soon(ledger, sight, holders):
         return _held_up(ledger, sight, f"enough pods: {len(ready)} of {_all_nodes(ledger)} are ready")
     return replace(ledger, step="run", since=sight.now, holders=holders, waits_for="", fallback="")
+
+
+def _holder(report: SupervisorReport) -> Holder:
+    return Holder(report.slot, report.pod, report.host, report.address)
 
 
 def _is_ready(ledger: Ledger, report: SupervisorReport) -> bool:
@@ -199,9 +203,29 @@ def _is_too_soon(ledger: Ledger, sight: Sight, holders: dict[str, Holder]) -> bo
     smaller = len(holders) < _all_nodes(ledger)
     if ledger.holders:
         unheard = any(_is_briefly_unheard(ledger, sight, one) for one in ledger.holders.values())
-        return unheard or (smaller and sight.watched_for < _HEARING_SECONDS)
+        unmet = smaller and sight.watched_for < _HEARING_SECONDS
+        return unheard or unmet or _lacks_an_idle_pod(ledger, sight, holders)
     stand_ins = any(holder.slot != seat for seat, holder in holders.items())
     return sight.now - ledger.since < (SMALLER_SECONDS if smaller else LATE_SECONDS if stand_ins else 0)
+
+
+def _lacks_an_idle_pod(ledger: Ledger, sight: Sight, holders: dict[str, Holder]) -> bool:
+    """Whether a pod that is about to answer would add a seat, or relieve an avoided host."""
+    if sight.now - ledger.since >= _GAP_SECONDS:
+        return False
+    avoided = set(ledger.avoided)
+    idle = [
+        _holder(one)
+        for one in sight.reports.values()
+        if (one.activity, one.left_at) == ("idle", None)
+        and sight.now - (sight.silent_since(one.slot) or sight.now) < _GAP_SECONDS
+    ]
+
+    def worth(seated: dict[str, Holder]) -> tuple[int, int]:
+        return len(seated), sum(holder.host not in avoided for holder in seated.values())
+
+    could_gain = worth(holders) < (_all_nodes(ledger),) * 2
+    return could_gain and worth(deal(ledger.plan, idle, ledger.holders, avoided) or {}) > worth(holders)
 
 
 def _all_nodes(ledger: Ledger) -> int:

@@ -140,6 +140,47 @@ def test_a_ready_pod_keeps_its_seat_through_a_gap_in_the_reports(shape, without_
         assert play.settle(RESTARTS.freshness, silent=silent) == (1, "run", without_it)
 
 
+def shrunk_with_an_idle_pod():
+    play = begun(2, min_nodes=1)
+    play.tell(0, activity="gone", ended_at=play.now)
+    assert play.settle() == (1, "run", ["p1"])
+    play.add(0, "new")
+    return play, 0, ["p1", "new"], ["p1"]
+
+
+def with_a_host_blamed_once():
+    play = begun(2, 1)
+    play.crash(1)
+    assert play.settle() == (1, "run", ["p0", "p1"])
+    return play, 2, ["p0", "p2"], ["p0", "p1"]
+
+
+@pytest.mark.parametrize("scene", [shrunk_with_an_idle_pod, with_a_host_blamed_once])
+@pytest.mark.parametrize("answers", [True, False])
+def test_an_idle_pod_that_is_needed_may_answer_last(scene, answers):
+    play, idle, with_it, without_it = scene()
+    play.settle(100)
+    play.deaf = {idle}
+    play.crash(1)
+    assert play.settle()[:2] == play.settle(1)[:2] == (2, "prepare")
+    if answers:
+        play.deaf = set()
+        assert play.settle() == (2, "run", with_it)
+    else:
+        assert play.settle(2 * RESTARTS.freshness) == (2, "run", without_it)
+
+
+def test_no_restart_waits_for_an_idle_pod_that_is_not_needed_or_long_silent():
+    play = begun(2, 2)
+    play.deaf = {2}
+    play.tell(0, activity="gone", ended_at=play.now)
+    assert play.settle() == (1, "run", ["p3", "p1"])
+    play, idle, _, without_it = shrunk_with_an_idle_pod()
+    play.deaf = {idle}
+    play.crash(1)
+    assert play.settle(silent={f"w-{idle}": T0}) == (2, "run", without_it)
+
+
 def stalled(seconds):
     return ProgressReport(2, 2, seconds, stall=Stall("Behind", seconds, 1, Culprit(1, "w-1")))
 
