@@ -2,7 +2,9 @@
 
 import contextlib
 import resource
+import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -174,11 +176,23 @@ def test_a_client_that_trickles_a_large_request_blocks_no_other(own_sidecar, con
     other.result()
 
 
-def test_a_large_write_that_waits_for_its_turn_lands_after_sigterm(services, connect, key):
+def throttle_to_its_end(process):
+    """As a CPU limit does, so that timers fall due together."""
+    while process.poll() is None:
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(0.06)
+        process.send_signal(signal.SIGCONT)
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("throttled", [False, True])
+def test_a_large_write_that_waits_for_its_turn_lands_after_sigterm(services, connect, key, throttled):
     shards, name = services.shards(1), key()
     sidecar, other = services.sidecars(2, shards)
     start_a_large_request(sidecar, connect)
     connect(sidecar).send(wire.SET, name, b"y" * 600_000)
     sidecar.process.terminate()
+    if throttled:
+        throttle_to_its_end(sidecar.process)
     assert sidecar.process.wait(60) == 0
     assert len(connect(other).get(name)) == 600_000

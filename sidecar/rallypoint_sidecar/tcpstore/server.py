@@ -90,9 +90,10 @@ class StoreServer:
         self.stopping = True
         ticks = 0
         while ticks < _MAX_DRAIN_TICKS:
-            reads = self.activity.reads
+            # A request that is let in as this tick ends has not been read from yet.
+            reads, was_crowded = self.activity.reads, self.large_requests.crowded
             await asyncio.sleep(_DRAIN_TICK)
-            unread = reads != self.activity.reads or self.large_requests.crowded
+            unread = reads != self.activity.reads or was_crowded or self.large_requests.crowded
             if not unread and not any(connection.session.writing for connection in self.connections):
                 break
             ticks += self._engine.unready is None
