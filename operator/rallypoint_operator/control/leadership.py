@@ -60,7 +60,7 @@ class Leadership:
         now = time.monotonic()
         if lease != self._lease:
             self._lease, self._unchanged_since = lease, now
-        holder = (lease or {}).get("spec", {}).get("holderIdentity")
+        holder = _holder_of(lease)
         if holder and holder != self._identity:
             self._stand_by(holder)
             if now - self._unchanged_since < _DURATION:
@@ -105,4 +105,19 @@ class Leadership:
         if self.may_write():
             self._valid_until = -math.inf
             with suppress(*REQUEST_ERRORS):
+                await self._free()
+
+    async def _free(self) -> None:
+        try:
+            await self._write("")
+        except ApiError as error:
+            if error.code != 409:
+                raise
+            # A renewal that was cancelled may have landed all the same.
+            self._lease = await self._api.get("Lease", self._namespace, self._name)
+            if _holder_of(self._lease) == self._identity:
                 await self._write("")
+
+
+def _holder_of(lease: Json | None) -> str:
+    return (lease or {}).get("spec", {}).get("holderIdentity") or ""
