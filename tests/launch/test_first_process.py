@@ -16,10 +16,10 @@ from rallypoint_supervisor import names
 pytestmark = pytest.mark.skipif(not BUSYBOX.exists(), reason="needs Debian's busybox-static")
 
 WAITS = "import time; print('up', flush=True); time.sleep(600)"
-SAVES = f"""import signal, sys, time
+SAVES = f"""import os, signal, sys, time
 def save(*_):
     time.sleep(0.5)
-    print('saved')
+    os.write(1, b'saved\\n')  # the signal may have come inside print
     sys.exit(7)
 signal.signal(signal.SIGTERM, save)
 {WAITS}"""
@@ -79,6 +79,13 @@ def test_sigterm_reaches_the_program_and_its_handler_may_finish(contain, program
     container = contain(program, wrapper, wrapped)
     container.first_process().terminate()
     assert container.outcome() == outcome
+
+
+def test_a_signal_that_comes_as_the_program_starts_is_not_lost(tmp_path):
+    deliver(tmp_path)
+    command = [BUSYBOX, "sh", "-c", f"kill 1; exec {BUSYBOX} sleep 20"]
+    for _ in range(100):
+        assert Container(tmp_path, command, wrapped=True, init="1").outcome() == (143, "")
 
 
 def test_other_signals_are_passed_on(contain):

@@ -3,6 +3,12 @@
 
 rallypoint_signals='TERM INT HUP QUIT USR1 USR2'
 
+# Signals are kept until there is a child to pass them on to.
+rallypoint_early=
+for rallypoint_name in $rallypoint_signals; do
+    trap "rallypoint_early=\"\$rallypoint_early $rallypoint_name\" rallypoint_interrupted=1" "$rallypoint_name"
+done
+
 # Not with &, after which the program would ignore SIGINT and SIGQUIT for good, and lose its stdin.
 # The pipe gives its pid and then its exit code. The shell between them must add nothing to the log.
 exec 8>&1 9>&2
@@ -17,17 +23,22 @@ exec 7< <(
     echo $?
 )
 exec 8>&- 9>&-
-read -r rallypoint_child <&7
+until rallypoint_interrupted=; read -r rallypoint_child <&7; do
+    [ -n "$rallypoint_interrupted" ] || break
+done
 
 # Programs write to /proc/1/fd/2, so this shell never redirects it, even for one command.
 rallypoint_pass_on() {
+    [ "$1" != TERM ] || rallypoint_stopping=1
     [ ! -e "/proc/$rallypoint_child" ] || kill "-$1" "$rallypoint_child"
 }
 rallypoint_stopping=
 for rallypoint_name in $rallypoint_signals; do
     trap "rallypoint_pass_on $rallypoint_name" "$rallypoint_name"
 done
-trap "rallypoint_stopping=1; rallypoint_pass_on TERM" TERM
+for rallypoint_name in $rallypoint_early; do
+    rallypoint_pass_on "$rallypoint_name"
+done
 
 # Only `wait` both reaps orphans and lets a trap run at once.
 (
