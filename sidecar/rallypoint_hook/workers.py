@@ -1,4 +1,4 @@
-"""In torchrun's agent: tells the sidecar each worker's own exit code, and which ones the agent stops."""
+"""In the ranks' parent, such as torchrun: tells the sidecar their own exit codes, and which ones it stops."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ import contextlib
 import re
 import signal
 import time
+import traceback
 from typing import Any, Callable, Iterator
 
 from . import gateway
 
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+# Not SIGTERM or SIGKILL, which the parent itself sends.
+_FAULTS = (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGFPE, -signal.SIGILL)
 
 
 def follow(context: Any, environments: dict[int, dict[str, str]]) -> None:
@@ -44,6 +47,15 @@ def report(pid: int, rank: int | None, code: int | None, oom: bool = False) -> N
     shell_code = 128 - code if code and code < 0 else code
     line = {"op": "reaped", "child": pid, "rank": rank, "code": shell_code, "oom": oom, "at": time.time()}
     gateway.tell_apart(line)
+
+
+def report_faults(error: Any) -> None:
+    """torch.multiprocessing raises for the lowest of the ranks that it finds dead, which may be a victim."""
+    with contextlib.suppress(Exception):
+        *_, (joining, _) = traceback.walk_tb(error.__traceback__)
+        for process in joining.f_locals["self"].processes:
+            if process.exitcode in _FAULTS:
+                report(process.pid, None, process.exitcode)
 
 
 def _states(context: Any) -> Iterator[tuple[int, int, int | None]]:

@@ -174,9 +174,10 @@ def test_torchrun_gives_the_ranks_own_end_and_not_that_of_one_it_stops(nursery, 
 
 
 @pytest.mark.parametrize("way", [pytest.param("segfault", marks=pytest.mark.old_torch), "raises"])
-def test_so_does_torch_multiprocessing(nursery, new_job, way):
+@pytest.mark.parametrize("parent", ["prompt", "late"])
+def test_so_does_torch_multiprocessing(nursery, new_job, way, parent):
     job, (code, words) = new_job(1, 2), OWN_ENDS[way]
-    with started(nursery, job, ENDS, way, "spawn") as nodes:
+    with started(nursery, job, ENDS, way, "spawn", parent) as nodes:
         assert verdict(job, nodes) == (code, f"rank 1 in node 0 {words}")
 
 

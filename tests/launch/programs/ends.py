@@ -67,7 +67,12 @@ def spawned(rank):
 
 
 if "spawn" in sys.argv:
-    torch.multiprocessing.start_processes(spawned, nprocs=int(os.environ["WORLD_SIZE"]), start_method="fork")
+    count = int(os.environ["WORLD_SIZE"])
+    ranks = torch.multiprocessing.start_processes(spawned, nprocs=count, join=False, start_method="fork")
+    for process in ranks.processes if "late" in sys.argv else ():  # PyTorch then blames the lowest rank
+        process.join()
+    while not ranks.join():
+        pass
 elif way == "cleans-up":
     try:
         train()
