@@ -100,6 +100,22 @@ def test_a_rank_that_fails_behind_a_silent_sidecar(words, blamed):
     assert failure["message"].endswith("lost the store, since its sidecar does not answer") == blamed
 
 
+@pytest.mark.parametrize(("joined", "code"), [(True, 42), (False, 1)], ids=["after init", "before the hook"])
+@pytest.mark.parametrize("comes", [True, False])
+def test_run_waits_briefly_for_last_words_that_an_exit_has_overtaken(joined, code, comes):
+    gang = Gang("numbered", 1, unhooked=() if joined else [0])
+    if joined:
+        gang.join([0])
+    watch = Watch(JobShape(gang.roles, "127.0.0.1", 1), [LocalProcess(None, T0, NOW, code)], 600)
+    assert watch.step(gang.seen().roster, NOW + 0.1).exit_code is None
+    if comes:
+        ending = {"node": gang.nodes[0], "pid": 7, "at": NOW - 0.1, "how": "raised", "code": code}
+        ending |= {"text": "KeyError: 1", "place": "train.py:9"} | ({"rank": 0} if joined else {})
+        gang.send(0, journal.Parted([ending]))
+    step = watch.step(gang.seen().roster, NOW + (0.2 if comes else 2))
+    assert (step.exit_code, "train.py:9" in step.lines[-1]) == (code, comes)
+
+
 def test_run_says_once_that_its_only_sidecar_does_not_answer():
     gang, nodes = Gang("numbered", 2), [LocalProcess(None, T0), LocalProcess(None, T0)]
     gang.join(range(2))

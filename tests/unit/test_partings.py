@@ -55,6 +55,12 @@ def test_a_call_of_exit_that_was_caught_is_forgotten():
     assert (endings[0]["how"], "code" in endings[0]) == ("vanished", False)
 
 
+def test_a_death_has_the_time_of_its_words_however_late_they_are_read():
+    partings, (rank,), _ = joined(7)
+    partings.hear(rank, ExitLine(detail="KeyError: 1", at=10))
+    assert rank.last_words == (10, "raised", "KeyError: 1")
+
+
 def test_two_containers_ranks_with_one_pid_stay_apart():
     partings, (first, _), endings = joined(7, 7)
     partings.hear(first, ExitLine(detail="KeyError: 1", at=10))

@@ -108,7 +108,7 @@ class Partings:
 
     def _says(self, process: Process, line: ExitLine) -> None:
         if line.stage == "ending":
-            process.last_words = time.time(), "raised" if line.detail else "exited", line.detail
+            process.last_words = line.at or time.time(), "raised" if line.detail else "exited", line.detail
         record = self._records.get(process.token)
         if record is None:
             if not line.detail or process.family != process.token:
