@@ -1,11 +1,14 @@
 """Real sidecars and shards as child processes, and waiting on conditions."""
 
+import fcntl
+import functools
 import os
 import random
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -30,15 +33,25 @@ def wait_until(condition, what="the condition", timeout=60):
 
 def free_port():
     """A port below the kernel's ephemeral range, so that no outgoing connection takes it meanwhile."""
-    while (port := random.SystemRandom().randrange(10000, 29000)) in _ports_given or not _can_bind(port):
+    while (port := random.SystemRandom().randrange(10000, 29000)) in _ports_given or not _claim(port):
         pass
     _ports_given.add(port)
     return port
 
 
-def _can_bind(port):
+@functools.cache
+def _claims():
+    """One locked byte for each port, so that suites that run side by side never draw the same one."""
+    return os.open(
+        Path(tempfile.gettempdir()) / f"rallypoint-ports-{os.getuid()}", os.O_CREAT | os.O_WRONLY, 0o600
+    )
+
+
+def _claim(port):
+    claims = _claims()
     with socket.socket() as probe:
         try:
+            fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
             probe.bind(("127.0.0.1", port))
         except OSError:
             return False
