@@ -29,8 +29,8 @@ def simple(kind, name, api_version="v1", **fields):
 ONE_SECRET = {"count/secrets": 1}
 
 
-def pod_quota(pods):
-    return simple("ResourceQuota", "quota", spec={"hard": {"pods": pods, **ONE_SECRET}})
+def pod_quota(pods, more=None):
+    return simple("ResourceQuota", "quota", spec={"hard": {"pods": pods, **ONE_SECRET, **(more or {})}})
 
 
 def test_quota_rejects_a_child_and_then_the_pods(new_namespace, namespace):
@@ -45,7 +45,8 @@ def test_quota_rejects_a_child_and_then_the_pods(new_namespace, namespace):
     assert "exceeded quota" in status["message"]
     assert "StatefulSet limited-store" in status["message"]
 
-    limited.apply(pod_quota(0))
+    # StatefulSets stay out, or a pass that has tried its pod under the old quota would make one.
+    limited.apply(pod_quota(0, {"count/statefulsets.apps": 0}))
     job.wait(lambda status: "a pod of limited-store: exceeded quota" in status["message"], reason="Rejected")
     assert not job.children("Job")
 

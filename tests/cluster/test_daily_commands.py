@@ -67,7 +67,8 @@ def test_doctor_finds_what_would_refuse_a_job(cli, new_namespace):
 def test_logs_follow_a_restart_that_is_not_counted(job, cli, follow, namespace):
     process, lines_until = follow("talk")
     cli("wait", "talk", "--for", "running")
-    lines_until("[rank 1] attempt 0 rank 1 of 2")
+    for rank in 0, 1:
+        lines_until(f"[rank {rank}] attempt 0 rank {rank} of 2")
     assert cli("logs", "talk", "--rank", "1") == "[rank 1] joined\n[rank 1] attempt 0 rank 1 of 2\n"
     assert "no rank 2" in cli("logs", "talk", "--rank", "2", code=1)
     assert "timed out after 0.1 s: Running" in cli("wait", "talk", "--timeout", "0.1s", code=1)

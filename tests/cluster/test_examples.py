@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from rallypoint_operator.gang.conditions import is_true
 from rallypoint_operator.names import SHARD_METRICS_PORT
 from support.cluster import eventually, example
 
@@ -41,8 +42,10 @@ def test_torchrun_trains_on_two_shards_with_one_connection_per_pod(job, namespac
     assert max(losses(logs)) < 1e-3
     assert len(set(re.findall(r"weights (.*)", "".join(logs)))) == 1
 
-    status = job.wait(lambda status: status["ranks"]["joined"] == 4, phase="Running")
-    for kind in ("StoreReady", "HookActive", "RendezvousComplete"):
+    status = job.wait(
+        lambda status: status["ranks"]["joined"] == 4 and is_true(status, "StoreReady"), phase="Running"
+    )
+    for kind in ("HookActive", "RendezvousComplete"):
         assert job.condition(kind, status)["status"] == "True"
     for shard in ("torchrun-store-0", "torchrun-store-1"):
         assert namespace.metric(shard, SHARD_METRICS_PORT, "rallypoint_shard_open_connections") == 2

@@ -38,7 +38,7 @@ def test_status_says_stopping_while_a_handler_saves_and_no_other_attempt_starts(
     job.change(suspend=True)
     assert job.wait(phase="Stopping")["message"].startswith("stopping the workers")
     eventually(lambda: job.workers() == [saver], "the worker without a handler to go")
-    assert "saving" in namespace.logs(saver)
+    eventually(lambda: "saving" in namespace.logs(saver), "its handler")
 
     job.change(suspend=False)
     status = job.wait(phase="Restarting", attempt=1)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from rallypoint_operator.gang.conditions import is_true
 from support.cluster import KUBECONFIG, ROOT, djob, eventually, run, template, with_torch
 from support.processes import RALLYPOINT
 
@@ -52,7 +53,7 @@ def events(job, reason):
 )
 def test_many_pods_are_unschedulable(job):
     stalled_by(job, "Unschedulable")
-    status = job.wait(lambda status: status["missing"][0]["podCount"] == 12)
+    status = job.wait(lambda status: status["missing"][0]["podCount"] == 12 and is_true(status, "StoreReady"))
     assert status["ranks"] == {"joined": 1, "expected": 13, "missing": "1-12"}
     assert status["message"].startswith("waiting for ranks 1-12: 12 pods (no-gpu-odd-0-0-")
     assert status["message"].endswith("Insufficient example.com/gpu)")

@@ -31,7 +31,7 @@ def in_place(name, **spec):
 
 def exit_with(job, pod, attempt, code):
     write = f"echo {code} > /tmp/draft && mv /tmp/draft /tmp/exit-{attempt}"
-    job.namespace.kubectl("exec", pod, "-c", "main", "--", "sh", "-c", write)
+    job.namespace.last_exec(pod, "main", "sh", "-c", write)
 
 
 def starts(job, attempt, count):

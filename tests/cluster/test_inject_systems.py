@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rallypoint_operator.gang.conditions import is_true
 from support import controllers
 from support.cluster import Namespace, eventually
 from support.injected import COUNTS, Injected, example
@@ -53,7 +54,10 @@ def patch(namespace, resource, name, **changes):
 def test_missing_rank_is_named_and_then_all_meet_in_one_store(started, system):
     resource, container, late, _ = BATCH[system]
     gang = Injected(started, system, container)
-    status = gang.wait(lambda status: status.get("ranks", {}).get("joined"), phase="Rendezvous")
+    status = gang.wait(
+        lambda status: status.get("ranks", {}).get("joined") and is_true(status, "StoreReady"),
+        phase="Rendezvous",
+    )
     assert status["ranks"] == {"joined": 1, "expected": 2, "missing": "1"}
     assert status["message"].startswith(f"waiting for rank 1: pod {late}")
     assert f"waiting for rank 1: pod {late}" in gang.shown(f"{TARGETS[system]}/{system}")

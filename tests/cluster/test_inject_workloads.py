@@ -91,7 +91,8 @@ def test_stateful_set_sees_no_earlier_keys_in_the_same_store(job, namespace):
     namespace.kubectl("delete", "pod", *job.workers(), "--now", "--wait=false")
     assert job.counts(other_than=earlier) == FRESH
     assert job.shard_uids() == shards
-    assert job.wait(phase="Running", attempt=1)["message"] == "all 2 ranks joined"
+    status = job.wait(lambda status: is_true(status, "StoreReady"), phase="Running", attempt=1)
+    assert status["message"] == "all 2 ranks joined"
     assert "all 2 ranks joined" in job.shown("statefulset/stateful")
 
     namespace.patch("StatefulSet", "stateful", {"spec": {"replicas": 0}})

@@ -164,9 +164,9 @@ def test_a_job_of_the_release_trains_on_through_an_upgrade_and_restarts(released
     assert identities(job) == before
     assert (job.status()["phase"], job.status()["attempt"]) == ("Running", 0)
 
-    job.proceed()
+    job.proceed(job.workers()[0])  # its crash takes the other pod away
     status = job.wait(phase="Succeeded", attempt=1, restarts=1)
-    assert re.search("count [34]", status["firstFailure"]["message"])
+    assert re.search("count 3", status["firstFailure"]["message"])
     workers = job.children("Pod", component="worker")
     assert [pod["spec"]["initContainers"][0]["image"] for pod in workers] == 2 * [
         "localhost/rallypoint:released"

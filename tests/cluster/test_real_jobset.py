@@ -28,7 +28,7 @@ def test_restarted_job_set_meets_again_on_empty_keys_and_is_cleaned_up(namespace
     gang.wait(phase="Running", attempt=0)
 
     first = gang.worker_uids()
-    namespace.kubectl("exec", gang.workers()[1], "-c", "main", "--", "touch", "/tmp/crash", "/tmp/proceed")
+    namespace.last_exec(gang.workers()[1], "main", "touch", "/tmp/crash", "/tmp/proceed")
     assert gang.counts(other_than=first) == ["count 1", "count 2"]
     gang.wait(phase="Running", attempt=1)
 

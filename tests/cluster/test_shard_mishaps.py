@@ -142,7 +142,7 @@ def test_pods_go_through_relays_and_outlive_a_killed_one(job, namespace):
     ]
     assert sorted(relayed) == [1, 2]
     busiest = shards[relayed.index(2)]
-    namespace.kubectl("exec", busiest, "--", "sh", "-c", "kill 1")
+    namespace.last_exec(busiest, "shard", "sh", "-c", "kill 1")
     eventually(
         lambda: namespace.get("Pod", busiest)["status"]["containerStatuses"][0]["restartCount"], "a restart"
     )

@@ -86,6 +86,11 @@ class Namespace:
     def kubectl(self, *args, stdin=None, check=True):
         return run("kubectl", "--kubeconfig", KUBECONFIG, "-n", self.name, *args, stdin=stdin, check=check)
 
+    def last_exec(self, pod, container, *command):
+        """One that may end the container, and be killed with it before it has exited."""
+        done = self.kubectl("exec", pod, "-c", container, "--", *command, check=False)
+        assert done.returncode in (0, 137), done
+
     def apply(self, *objects):
         self.kubectl(
             "apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
@@ -206,7 +211,7 @@ class Job:
     def proceed(self, *pods, container="main"):
         """Ends the `pause()` of these workers, or of all."""
         for pod in pods or self.workers():
-            self.namespace.kubectl("exec", pod, "-c", container, "--", "touch", "/tmp/proceed")
+            self.namespace.last_exec(pod, container, "touch", "/tmp/proceed")
 
     def wait_for_release(self, workers_too=False):
         def released():
