@@ -9,9 +9,14 @@ import yaml
 from support.faults import ROOT
 from support.jobs import base_environment
 
+# A thread that has been joined stays in /proc for a moment. Those of a group that lives stay for good.
 COUNT_THREADS = """
-import glob
-print(sum("gloo" in open(name).read() for name in glob.glob("/proc/self/task/*/comm")), "left")
+import contextlib, glob, time
+left, deadline = "some", time.monotonic() + 30
+while left and time.monotonic() < deadline:
+    with contextlib.suppress(OSError):
+        left = sum("gloo" in open(name).read() for name in glob.glob("/proc/self/task/*/comm"))
+print(left, "left")
 """
 ALONE = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
 

@@ -30,6 +30,7 @@ if mishap == "rpc-killed":
     dist.rpc.init_rpc(f"w{rank}", rank=rank, world_size=world)
     if culprit:
         time.sleep(3600)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # or `run` may stop it before it has printed its error
     dist.rpc.rpc_sync("w1", signal.raise_signal, (signal.SIGKILL,))
 if culprit:
     rank, world = {"duplicate": (0, world), "world": (rank, world + 1), "range": (7, world)}.get(

@@ -34,7 +34,9 @@ def run(case, rank, timeout):
     if case == "healthy-rpc":
         rpc.init_rpc(f"w{rank}", rank=rank, world_size=world)
         rpc.rpc_sync("w0", max, (1, 2))
-        return rpc.shutdown()
+        store = rpc.api._get_current_rpc_agent().store  # rank 1 still reads it after rank 0's shutdown
+        rpc.shutdown()
+        return store.wait(["done"]) if rank == 0 else store.set("done", "")
     if case == "few-descriptors":
         rpc.init_rpc("w0", rank=0, world_size=1)
         resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))

@@ -155,6 +155,6 @@ def test_under_torchrun_the_rank_that_raised_is_blamed(tmp_path):
     code, verdict = ended(tmp_path, "raises", "--procs-per-node", "2", launcher=launcher, culprit=3)
     assert (code, verdict) == (
         1,
-        "rallypoint: rank 3 in node 1 crashed (exit code 1: KeyError: 'learning_rate') at mishap.py:51",
+        "rallypoint: rank 3 in node 1 crashed (exit code 1: KeyError: 'learning_rate') at mishap.py:52",
     )
     assert "KeyError: 'learning_rate'" in explained(tmp_path)

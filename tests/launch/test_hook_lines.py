@@ -12,6 +12,7 @@ import msgspec
 
 import rallypoint_hook
 from rallypoint_contracts import lines
+from support.processes import wait_until
 
 FAILS_IN_INIT = (
     "import datetime, torch.distributed as d; "
@@ -35,6 +36,10 @@ class Tap(socketserver.BaseRequestHandler):
             self.request.sendall(line)
 
 
+def kinds_of(said):
+    return {type(lines.read_line(line)) for line in said}
+
+
 def test_every_line_is_read_whole_by_its_contract(new_job):
     job = new_job(1)
     path = job.hook_dir(0) / "gateway.sock"
@@ -44,11 +49,11 @@ def test_every_line_is_read_whole_by_its_contract(new_job):
         threading.Thread(target=tap.serve_forever, daemon=True).start()
         node = job.start(0, ["torchrun", "--no_python", "python", "-c", FAILS_IN_INIT])
         assert node.wait() != 0
+        wait_until(lambda: kinds_of(tap.said) == set(get_args(lines.Line)), "a line of every kind")
         tap.shutdown()
     assert "timed out waiting for rank 1" in node.output
     for said in tap.said:
         assert json.loads(said).items() <= msgspec.to_builtins(lines.read_line(said)).items()
-    assert {type(lines.read_line(said)) for said in tap.said} == set(get_args(lines.Line))
 
 
 def test_every_kind_of_fact_in_the_hooks_source_is_known():

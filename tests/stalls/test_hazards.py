@@ -76,10 +76,14 @@ def test_a_sidecar_that_dies_brings_no_signal(job):
     train_through(job, mishap)
 
 
+def take_the_socket_away(job):
+    wait_until(lambda: "serving" in job.log("sidecar"), "the sidecar to have made its sockets")
+    (path := job.hook_dir / names.WATCH_SOCKET).unlink()
+    return path
+
+
 def test_a_sidecar_that_reads_nothing_holds_up_neither_training_nor_the_exit(job):
-    path = job.hook_dir / names.WATCH_SOCKET
-    wait_until(path.exists)
-    path.unlink()
+    path = take_the_socket_away(job)
     with socket.create_server(str(path), family=socket.AF_UNIX) as deaf:
 
         def await_full_buffer():
@@ -100,8 +104,7 @@ def test_a_sidecar_that_reads_nothing_holds_up_neither_training_nor_the_exit(job
 
 
 def test_a_sidecar_that_knows_no_watchers_changes_nothing(job):
-    wait_until((job.hook_dir / names.WATCH_SOCKET).exists)
-    (job.hook_dir / names.WATCH_SOCKET).unlink()
+    take_the_socket_away(job)
     check_harmless(job, "unnoticed")
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from rallypoint_engines.valkey.leases import LEASE
 from support import wire
-from support.valkey import ask, calls
+from support.valkey import ask, await_registrar, calls
 
 ADDRESS = b"/default_pg/0//cpu//0/0"
 CHANGES = {
@@ -21,6 +21,7 @@ CHANGES = {
 
 
 def cache(shard, writer, reader, name):
+    await_registrar(shard)
     writer.set(name, b"1")
     assert reader.get(name) == b"1"
     reader.check(b"a round trip, after which nothing is read ahead any more")

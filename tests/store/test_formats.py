@@ -3,7 +3,7 @@
 import pytest
 
 from rallypoint_engines.valkey import layout
-from support.valkey import ask
+from support.valkey import ask, await_registrar
 
 LATER = layout.FORMAT + 1
 
@@ -14,6 +14,7 @@ def shard(services, connect):
     writer = services.sidecar([shard]).ready()
     connect(writer).set(b"key", b"value")
     writer.kill()
+    await_registrar(shard)
     ask(shard, "HSET", layout.GENERATION_KEY, "format", LATER)
     return shard
 

@@ -123,7 +123,10 @@ def test_a_push_passes_over_a_sidecar_that_has_left_its_relay(healed, connect, k
 
     before, at_home = fences(), relayed(healed.shards)[1] == 0
     cut_off(healed)
-    wait_until(lambda: fences() > before if at_home else relayed(healed.shards)[1] == 0)
+    # A relay that has lost its last sidecar sends no fence. It hangs up, through a proxy.
+    wait_until(
+        lambda: fences() > before if at_home else ask(shard, "CLIENT", "LIST").count(b" name=relay/") == 1
+    )
     connect(healed.direct).send(wire.QUEUE_PUSH, queue, b"item")
     assert (present.byte(), present.pop(queue)) == (0, b"item")
     let_back(healed)

@@ -4,7 +4,7 @@ import pytest
 
 from support import wire
 from support.processes import wait_until
-from support.valkey import calls
+from support.valkey import await_registrar, calls
 
 DUMP_SIGNAL = b"/exception_dump"
 
@@ -20,7 +20,9 @@ def requests(shards):
 @pytest.fixture
 def store(services):
     shards = services.shards(2)
-    return shards, services.sidecars(2, shards)
+    sidecars = services.sidecars(2, shards)
+    await_registrar(shards[0])
+    return shards, sidecars
 
 
 def test_a_shard_sees_one_link_per_sidecar_and_holds_its_share_of_keys(store, connect, key):

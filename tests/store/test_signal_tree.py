@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -171,7 +172,7 @@ def test_a_large_state_reaches_the_judge_in_shard_0_and_spares_the_registrars_li
     assert not broke()
 
 
-def test_a_slow_shard_gets_neither_haste_nor_desertion():
+def test_a_slow_shard_gets_neither_haste_nor_desertion(monkeypatch):
     class Slow(MemoryChannels):
         def publish(self, channel, message, done):
             sent.append((self, json.loads(message)["urgent"]))
@@ -182,12 +183,14 @@ def test_a_slow_shard_gets_neither_haste_nor_desertion():
         PodSignals("a", 0, shards, home=1).open(
             Topic("sum", int, str, sum), lambda: reads.append(1) or 1, print
         )
-        await until(lambda: len(reads) == 3)
+        await until(lambda: len(reads) >= 3)
         answers.pop()(1)
         await until(lambda: len(sent) >= 2)
         assert sent[:2] == [(shards[1], True), (shards[1], False)]
 
     sent, answers, reads = [], [], []
+    a_second_a_read = SimpleNamespace(monotonic=lambda: len(reads), time_ns=time.time_ns)
+    monkeypatch.setattr("rallypoint_signals.pod.time", a_second_a_read)
     asyncio.run(scene())
 
 
@@ -201,6 +204,6 @@ def test_signals_leave_no_key_and_no_count_of_connections(services):
             pod.value = 2
             await tree.shows(2, "a")
             assert ask(shards[1], "KEYS", "*") == keys
-            assert [shard.metric("shard_open_connections") for shard in shards] == [1, 1]
+            await until(lambda: [shard.metric("shard_open_connections") for shard in shards] == [1, 1])
 
     asyncio.run(scene())

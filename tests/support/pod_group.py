@@ -26,6 +26,8 @@ class BarePod:
     def kill(self):
         """The sidecar first, so that it can tell nobody."""
         self.sidecar.kill()
+        for link in self.links:
+            link.pass_on_closes()
         while self.ranks:
             self.ranks.pop().die()
 

@@ -65,6 +65,12 @@ class Proxy:
         self.refusing |= for_good
         self._silent.update(end for pair in self._pairs for end in pair)
 
+    def pass_on_closes(self):
+        """After the client's death. The copiers would do it too, but whenever their turn comes."""
+        for _, server in self._pairs:
+            if server not in self._silent:
+                _shut(server)
+
     def cut(self):
         while self._pairs:
             for end in self._pairs.pop():

@@ -4,7 +4,10 @@ import socket
 
 import hiredis
 
+from rallypoint_contracts import journal
+from rallypoint_engines.valkey import layout
 from rallypoint_shard.exporter import parse_info
+from support.processes import wait_until
 
 
 def ask(shard, *command):
@@ -17,6 +20,11 @@ def ask(shard, *command):
             reader.feed(data)
     assert not isinstance(reply, hiredis.ReplyError), reply
     return reply
+
+
+def await_registrar(shard):
+    """It starts after the first sidecar's greeting, with requests of its own that end in a roll call."""
+    wait_until(lambda: ask(shard, "LLEN", layout.journal_key(0, journal.EVENTS)), "the registrar")
 
 
 def info(shard, field):

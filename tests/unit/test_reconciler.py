@@ -27,6 +27,8 @@ from support.api_server import ApiServer
 from support.processes import free_port, wait_until
 from support.specs import document
 
+REAL_PATIENCE = events.PATIENCE_SECONDS
+
 
 class Bench:
     """An operator whose watch events and passes come only when the test says so."""
@@ -166,6 +168,7 @@ def run_shard(server):
 def bench(tmp_path, monkeypatch):
     monkeypatch.setattr(reconciler, "write_interval", lambda *_: 0)
     monkeypatch.setattr(events, "FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr(events, "PATIENCE_SECONDS", 60)  # the loop runs only within a pass
     monkeypatch.setattr(retries, "FIRST_RETRY_SECONDS", 0)
     monkeypatch.setattr(names, "SHARD_METRICS_PORT", free_port())
     with ApiServer() as server, asyncio.Runner() as runner:
@@ -251,7 +254,8 @@ def test_an_event_that_fails_holds_nothing_up_and_is_posted_later(bench, code):
     assert [event["reason"] for event in bench.server.all("Event")] == ["Suspended"]
 
 
-def test_an_event_that_hangs_holds_nothing_up(bench):
+def test_an_event_that_hangs_holds_nothing_up(bench, monkeypatch):
+    monkeypatch.setattr(events, "PATIENCE_SECONDS", REAL_PATIENCE)
     job, let_go = OwnJob(bench.server), threading.Event()
     bench.settle()
     bench.server.intercept = lambda method, kind: kind == "Event" and not let_go.wait(20) and 504

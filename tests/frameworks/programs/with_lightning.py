@@ -26,3 +26,4 @@ trainer.fit(model, torch.utils.data.DataLoader(samples(), batch_size=2))
 assert (trainer.world_size, trainer.global_step) == (4, 4)
 assert_same_everywhere(model.line.weight.detach())
 passed("lightning")
+torch.distributed.barrier()  # nothing else waits for the ranks that Lightning started

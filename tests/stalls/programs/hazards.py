@@ -190,6 +190,8 @@ def broken_torch():
 
 
 def unnoticed():
+    if os.environ.get("RALLYPOINT_WATCH") != "0":
+        wait_for(lambda: len(sys._current_frames()) > 1)  # a thread has none until it first runs
     assert threading.enumerate() == [threading.main_thread()]
     assert random.random() == random.Random(0).random()
     assert (len(sys._current_frames()) == 1) == (os.environ.get("RALLYPOINT_WATCH") == "0")
