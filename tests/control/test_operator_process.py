@@ -245,20 +245,18 @@ def test_one_of_two_acts_and_hands_over_as_it_stops(server, start):
     assert_serves(server, second, "after")
 
 
-def test_frees_its_lease_although_a_renewal_was_under_way(server, start):
-    operator = start("--lease", "ml/operator")
-    wait_for(operator, lambda: is_active(operator), "it to take the Lease")
-
+@pytest.mark.parametrize("write", ["POST", "PATCH"], ids=["taking it", "renewing it"])
+def test_frees_its_lease_although_a_write_was_under_way(server, start, write):
     def lose_the_answer(*request):
-        if request == ("PATCH", "Lease"):
-            server.intercept = lambda *_: None
-            server.put(server.all("Lease")[0])
-            operator.terminate()
+        if request == (write, "Lease") and not written.is_set():
+            written.set()
             wait_until(lambda: operator.poll() is not None, "it to stop")
 
-    server.intercept = lose_the_answer
-    wait_until(lambda: operator.poll() is not None, "it to stop")
-    assert (operator.returncode, server.all("Lease")[0]["spec"]["holderIdentity"]) == (0, "")
+    written, server.before_answer = threading.Event(), lose_the_answer
+    operator = start("--lease", "ml/operator")
+    wait_for(operator, written.is_set, "the write")
+    operator.terminate()
+    assert (operator.wait(60), server.all("Lease")[0]["spec"]["holderIdentity"]) == (0, "")
 
 
 def test_an_operator_that_cannot_renew_its_lease_writes_nothing(server, start):

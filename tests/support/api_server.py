@@ -67,6 +67,8 @@ class ApiServer(ThreadingHTTPServer):
         self.token = None
         self.intercept = lambda method, kind: None
         """Runs before each request, and may return the status code to fail it with."""
+        self.before_answer = lambda method, kind: None
+        """Runs once a request has taken effect."""
         self.changed, self._watch_ends = threading.Condition(), {kind: [] for kind in KINDS}
 
     def __enter__(self):
@@ -172,6 +174,7 @@ class _Handler(BaseHTTPRequestHandler):
             with server.changed:
                 code, answer = server.answer(method, kind, named[2], query, body)
         server.requests.append((method, kind, code))
+        server.before_answer(method, kind)
         with suppress(ConnectionError):
             self.send_response(code)
             self.send_header("Content-Type", "application/json")

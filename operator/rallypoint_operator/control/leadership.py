@@ -34,6 +34,7 @@ class Leadership:
         self._valid_until = -math.inf
         self._lease: Json | None = None
         self._unchanged_since = 0.0
+        self._claiming = False
 
     def may_write(self) -> bool:
         return time.monotonic() < self._valid_until
@@ -65,6 +66,7 @@ class Leadership:
             self._stand_by(holder)
             if now - self._unchanged_since < _DURATION:
                 return
+        self._claiming = True
         await self._write(self._identity)
         self._valid_until = now + _VALID
         if not self.won.is_set():
@@ -73,7 +75,7 @@ class Leadership:
             self.won.set()
 
     def _stand_by(self, holder: str) -> None:
-        self._valid_until = -math.inf
+        self._valid_until, self._claiming = -math.inf, False
         if not self.lost.is_set():
             logger.info("standing by, since %s is the active operator", holder)
             self.won.clear()
@@ -102,21 +104,23 @@ class Leadership:
                 raise ApiError(409, {}) if error.code == 404 else error from None
 
     async def _resign(self) -> None:
-        if self.may_write():
-            self._valid_until = -math.inf
+        self._valid_until = -math.inf
+        if self._claiming:
             with suppress(*REQUEST_ERRORS):
                 await self._free()
 
     async def _free(self) -> None:
-        try:
-            await self._write("")
-        except ApiError as error:
-            if error.code != 409:
-                raise
-            # A renewal that was cancelled may have landed all the same.
+        """A write that was cancelled may land all the same, even after the Lease has been read again."""
+        for _ in range(2):
             self._lease = await self._api.get("Lease", self._namespace, self._name)
-            if _holder_of(self._lease) == self._identity:
+            if _holder_of(self._lease) != self._identity:
+                return
+            try:
                 await self._write("")
+                return
+            except ApiError as error:
+                if error.code != 409:
+                    raise
 
 
 def _holder_of(lease: Json | None) -> str:
