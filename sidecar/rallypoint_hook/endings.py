@@ -66,11 +66,8 @@ def say_goodbye() -> None:
     """At exit, which comes before Gloo's sockets close."""
     with contextlib.suppress(Exception):
         error: Any = getattr(sys, "last_value", None)
-        if hasattr(error, "error_index"):
-            workers.report_faults(error)
-        if hasattr(error, "error_index") and hasattr(error, "exit_code"):  # from torch.multiprocessing
-            child = getattr(error, "error_pid", None) or error.pid  # its name in older releases
-            workers.report(child, None, error.exit_code)
+        if hasattr(error, "error_index"):  # from torch.multiprocessing
+            workers.report_spawned(error)
         elif error is None or type(error).__name__ in _SUMMARIES:
             _say("ending", _exit)
         else:

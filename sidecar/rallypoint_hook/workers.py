@@ -49,13 +49,17 @@ def report(pid: int, rank: int | None, code: int | None, oom: bool = False) -> N
     gateway.tell_apart(line)
 
 
-def report_faults(error: Any) -> None:
+def report_spawned(error: Any) -> None:
     """torch.multiprocessing raises for the lowest of the ranks that it finds dead, which may be a victim."""
+    codes = {}
     with contextlib.suppress(Exception):
         *_, (joining, _) = traceback.walk_tb(error.__traceback__)
-        for process in joining.f_locals["self"].processes:
-            if process.exitcode in _FAULTS:
-                report(process.pid, None, process.exitcode)
+        children = joining.f_locals["self"].processes
+        codes = {child.pid: child.exitcode for child in children if child.exitcode in _FAULTS}
+    if hasattr(error, "exit_code"):
+        codes[getattr(error, "error_pid", None) or error.pid] = error.exit_code  # `pid` in older releases
+    for pid, code in codes.items():
+        report(pid, None, code)
 
 
 def _states(context: Any) -> Iterator[tuple[int, int, int | None]]:

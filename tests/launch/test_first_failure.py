@@ -179,6 +179,7 @@ def test_so_does_torch_multiprocessing(nursery, new_job, way, parent):
     job, (code, words) = new_job(1, 2), OWN_ENDS[way]
     with started(nursery, job, ENDS, way, "spawn", parent) as nodes:
         assert verdict(job, nodes) == (code, f"rank 1 in node 0 {words}")
+    assert all("rank" in ending for ending in job.roster()["endings"])
 
 
 def test_an_exception_before_init_has_its_text_and_line(nursery, new_job):
