@@ -113,6 +113,18 @@ def test_a_victim_whose_word_comes_after_its_exit_is_cleared():
     assert failure["message"].startswith("nothing singles a rank out as the cause")
 
 
+@pytest.mark.parametrize(
+    ("joins", "code"), [([join(2, sealed_at=T0)], 3), ([], 1)], ids=["after init", "early"]
+)
+def test_an_exit_that_overtakes_its_exception_is_not_settled(joins, code):
+    """Restarts wait on this too, and a rule with onExceptions needs the exception."""
+    raised = {"node": "worker-0", "at": T0 + 11, "how": "raised", "code": code, "text": "KeyError: 1"}
+    failed = [worker(0, failure=Exit(T0 + 12, code))]
+    for endings in [], [raised]:
+        seen = observation(2, roster([], joins=joins) | {"endings": endings}, odd=failed)
+        assert diagnose(seen, {}, T0 + 12).settled == bool(endings)
+
+
 def test_no_crowd_of_victims_hides_the_cause_or_becomes_one():
     log, count = EndingLog(), 500
     log.add([aborted(number, 1 + number / count) for number in range(count)])

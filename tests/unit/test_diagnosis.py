@@ -174,8 +174,18 @@ def test_a_waiting_launcher_counts_for_its_ranks():
     assert "pod llama-0-1 on node gpu-1" in status["message"]
 
 
-def test_while_torchrun_restarts_only_the_first_to_die_is_said_to_have_crashed():
-    deaths = [death(2, 12, "raised", "KeyError: 'lr'"), death(3, 13, "vanished")]
+@pytest.mark.parametrize(
+    "deaths",
+    [
+        [death(2, 12, "raised", "KeyError: 'lr'"), death(3, 13, "vanished")],
+        [
+            death(3, 12, "raised", "RuntimeError: Connection closed by peer [10.0.0.2]:80"),
+            death(2, 12.1, "vanished"),
+        ],
+    ],
+    ids=["in order", "noticed after its victim"],
+)
+def test_while_torchrun_restarts_only_the_first_to_die_is_said_to_have_crashed(deaths):
     result = diagnosed(observation(4, roster(range(4), joins=[join(4, [2, 3])], deaths=deaths)))
     causes = [(group["ranks"], group["cause"]) for group in result.status["missing"]]
     assert (causes, result.failure) == ([("2", "Crashed"), ("3", "NotInInit")], None)

@@ -64,7 +64,7 @@ class Watch:
         if diagnosis.verdict:
             return Step([diagnosis.verdict["message"]], 1)
         if first := self._first_to_end_badly():
-            return self._failure(diagnosis, seen, first, now, problem)
+            return self._failure(diagnosis, first, now, problem)
         if all(node.code == 0 for node in self._nodes):
             return Step(exit_code=0)
         news = self._once([problem]) if problem else self._news(diagnosis, seen.held_since, now)
@@ -84,25 +84,13 @@ class Watch:
             (node for node in self._nodes if node.code), key=lambda node: node.ended_at or 0, default=None
         )
 
-    def _failure(
-        self, diagnosis: Diagnosis, seen: Observation, first: LocalProcess, now: float, problem: str | None
-    ) -> Step:
+    def _failure(self, diagnosis: Diagnosis, first: LocalProcess, now: float, problem: str | None) -> Step:
         failure = diagnosis.failure
-        if not problem and self._awaits_last_words(seen, first, now):
-            return Step()
         if not (diagnosis.settled or problem) and self._may_learn_more(first, now):
             return Step()
         code = failure.get("exitCode") if failure else None
         message = (failure or diagnosis.status)["message"]
         return Step([f"{problem}, and then {message}" if problem else message], code or first.code)
-
-    def _awaits_last_words(self, seen: Observation, node: LocalProcess, now: float) -> bool:
-        """The operator can amend a status later, but our verdict is printed once."""
-        if not (seen.uses_hook and seen.roster) or now - (node.ended_at or now) >= _LAST_WORD_SECONDS:
-            return False
-        name = seen.workers[self._nodes.index(node)].roster_name
-        may_have_spoken = node.code == 1 or seen.roster["first_arrival_at"] is not None
-        return may_have_spoken and all(one["node"] != name for one in seen.endings)
 
     def _may_learn_more(self, first: LocalProcess, now: float) -> bool:
         running = any(node.code is None for node in self._nodes)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
 from rallypoint_contracts.status import Cause
+from rallypoint_contracts.victim_errors import excuse_in
 from rallypoint_operator.diagnosis.case import Case
 from rallypoint_operator.diagnosis.findings import Absentees, Attendance, AwaitedName, Evidence, Silence
 from rallypoint_operator.diagnosis.observation import Observation
@@ -45,7 +46,8 @@ def _sidecar_silent(case: Case, worker: Worker) -> Why | None:
 
 def _lost_a_rank(case: Case, worker: Worker) -> Why | None:
     """A launcher that restarts its ranks keeps its pod alive. Only the first to die is not a victim."""
-    death = next((one for one in case.seen.deaths if one["how"] != "exited"), None)
+    failed = (one for one in case.seen.deaths if one["how"] != "exited" and not excuse_in(one["detail"]))
+    death = next(failed, None)
     if death and death["node"] == worker.roster_name and death["at"] > (worker.started or 0):
         return Cause.CRASHED, death
     return None

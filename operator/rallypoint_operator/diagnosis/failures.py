@@ -113,6 +113,8 @@ def _suspect(seen: Observation, culprit: ProcessEnd, whole: Exit | None, is_fina
         return Suspect(node, replace(whole, at=culprit["at"], code=None), _only_rank(seen, node))
     crash = whole.sidecar_crash if whole else None
     ended = Exit(culprit["at"], culprit.get("code"), _cause(culprit, whole), plain(culprit.get("text", "")))
+    # An exit can overtake what the node's processes said as they ended.
+    unheard = "text" not in culprit and all(one["node"] != node for one in seen.endings)
     return Suspect(
         node,
         replace(ended, sidecar_crash=crash),
@@ -120,7 +122,8 @@ def _suspect(seen: Observation, culprit: ProcessEnd, whole: Exit | None, is_fina
         sidecar_silent=whole is not None and _is_behind_silent_sidecar(seen, node, whole),
         exception=plain(culprit.get("exception", ""), 80),
         place=plain(culprit.get("place", ""), 120),
-        is_final=is_final or ("rank" not in culprit and not seen.hooks_may_tell_of(node, ended)),
+        is_final=(is_final and not unheard)
+        or ("rank" not in culprit and not seen.hooks_may_tell_of(node, ended)),
     )
 
 

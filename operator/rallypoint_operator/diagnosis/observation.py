@@ -130,7 +130,7 @@ class Observation:
         """Of a rank they always do, and of any other Python if an exception ended it."""
         if self.roster is None or node in self.silent_sidecars or not self.uses_hook:
             return False
-        return self.roster["first_arrival_at"] is not None or (ended.code == 1 and node in self.hooked)
+        return self.roster["first_arrival_at"] is not None or ended.code == 1
 
     def nodes_with(self, kind: str) -> set[str]:
         findings = self.roster["findings"] if self.roster else ()
