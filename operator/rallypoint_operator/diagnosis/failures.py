@@ -67,9 +67,8 @@ def _came_of_removal(ending: ProcessEnd, ended: Exit | None) -> bool:
 
 
 def _successes(seen: Observation) -> Iterator[ProcessEnd]:
-    parted = {one["node"] for one in seen.endings}
     for worker in seen.workers:
-        if worker.succeeded and not worker.failure and worker.roster_name in parted:
+        if worker.succeeded and not worker.failure and worker.roster_name in seen.parted:
             yield {"node": worker.roster_name, "at": 0, "how": "exited", "code": 0}
 
 
@@ -93,7 +92,7 @@ def _lost_its_sidecar(seen: Observation, node: str, ended: Exit) -> bool:
 
 def _is_behind_silent_sidecar(seen: Observation, node: str, ended: Exit) -> bool:
     """It ended as Python does after an exception, and no other exception is on record."""
-    if node not in seen.silent_sidecars or any(one["node"] == node for one in seen.endings):
+    if node not in seen.silent_sidecars or node in seen.parted:
         return False
     words = ended.last_words
     own_error = EXCEPTION_LINE.search(words) and not marks_lost_store(words)
@@ -114,7 +113,7 @@ def _suspect(seen: Observation, culprit: ProcessEnd, whole: Exit | None, is_fina
     crash = whole.sidecar_crash if whole else None
     ended = Exit(culprit["at"], culprit.get("code"), _cause(culprit, whole), plain(culprit.get("text", "")))
     # An exit can overtake what the node's processes said as they ended.
-    unheard = "text" not in culprit and all(one["node"] != node for one in seen.endings)
+    unheard = "text" not in culprit and node not in seen.parted
     return Suspect(
         node,
         replace(ended, sidecar_crash=crash),
@@ -180,8 +179,7 @@ def better_informed(
 
 def _is_reconsidered(known: FirstFailure, seen: Observation) -> bool:
     """Its worker's exit is still in view, and so is the word of that worker's ranks, which may come later."""
-    heard = {one["node"] for one in seen.endings}
-    workers = (one for one in seen.workers if one.name == known.get("pod") and one.roster_name in heard)
+    workers = (one for one in seen.workers if one.name == known.get("pod") and one.roster_name in seen.parted)
     return any(one.failure and one.failure.cause is not Cause.DISRUPTED for one in workers)
 
 

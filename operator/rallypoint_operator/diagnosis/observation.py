@@ -83,6 +83,11 @@ class Observation:
             return self.roster["endings"]
         return [of_death(**death) for death in self.deaths]
 
+    @cached_property
+    def parted(self) -> set[str]:
+        """The nodes with an ending on record."""
+        return {one["node"] for one in self.endings}
+
     @property
     def errors(self) -> list[MembershipError]:
         return self.roster["errors"] if self.roster else []
