@@ -211,21 +211,21 @@ def _is_too_soon(ledger: Ledger, sight: Sight, holders: dict[str, Holder]) -> bo
 
 def _lacks_an_idle_pod(ledger: Ledger, sight: Sight, holders: dict[str, Holder]) -> bool:
     """Whether a pod that is about to answer would add a seat, or relieve an avoided host."""
-    if sight.now - ledger.since >= _GAP_SECONDS:
-        return False
     avoided = set(ledger.avoided)
+
+    def worth(seated: dict[str, Holder]) -> tuple[int, int]:
+        return len(seated), sum(holder.host not in avoided for holder in seated.values())
+
+    nodes = _all_nodes(ledger)
+    if sight.now - ledger.since >= _GAP_SECONDS or worth(holders) >= (nodes, nodes):
+        return False
     idle = [
         _holder(one)
         for one in sight.reports.values()
         if (one.activity, one.left_at) == ("idle", None)
         and sight.now - (sight.silent_since(one.slot) or sight.now) < _GAP_SECONDS
     ]
-
-    def worth(seated: dict[str, Holder]) -> tuple[int, int]:
-        return len(seated), sum(holder.host not in avoided for holder in seated.values())
-
-    could_gain = worth(holders) < (_all_nodes(ledger),) * 2
-    return could_gain and worth(deal(ledger.plan, idle, ledger.holders, avoided) or {}) > worth(holders)
+    return worth(deal(ledger.plan, idle, ledger.holders, avoided) or {}) > worth(holders)
 
 
 def _all_nodes(ledger: Ledger) -> int:
