@@ -34,9 +34,8 @@ def test_it_names_the_rank_and_the_timeout_ends_the_job(flags, launcher, case, m
     ended = subprocess.run(command, capture_output=True, text=True, env=base_environment(), timeout=PATIENCE)
     said = [line for line in ended.stderr.splitlines() if line.startswith("rallypoint: ")]
     stalls = [line for line in said if "faults.py" in line]
-    placed = [
-        line for line in stalls if ", at faults.py" in line
-    ]  # the rank's stack may come after the first
+    # The rank's stack may come after the first line.
+    placed = [line for line in stalls if ", at faults.py" in line]
     assert (ended.returncode, len(placed)) == (1, 2) and stalls[-2:] == placed, ended.stderr
     assert all(line.startswith(f"rallypoint: waiting for rank 2 (node {node}) for ") for line in stalls)
     for line in placed:
